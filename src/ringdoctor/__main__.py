@@ -1,0 +1,3 @@
+from ringdoctor.cli.app import main
+
+main()

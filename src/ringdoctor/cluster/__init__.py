@@ -1,0 +1,1 @@
+"""Which machines take part, and in which order."""

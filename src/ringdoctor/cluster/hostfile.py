@@ -1,0 +1,225 @@
+"""Every shape of hostfile that mlx.launch, MLX itself and exo use, and `--hosts`."""
+
+import ipaddress
+import json
+import re
+from dataclasses import dataclass
+from itertools import accumulate, count, islice
+from typing import Any
+
+import msgspec
+
+from ringdoctor.cluster.model import (
+    BACKENDS,
+    DEFAULT_PORT,
+    EXO_PLACEHOLDER,
+    LOOPBACK,
+    NCCL_PORT,
+    WILDCARD,
+    Cluster,
+    Endpoint,
+    Member,
+    Ring,
+)
+from ringdoctor.errors import InputError
+from ringdoctor.files import opened
+from ringdoctor.limits import (
+    MAX_CONNECTIONS_PER_RANK,
+    MAX_HOSTFILE_BYTES,
+    MAX_JSON_DEPTH,
+    MAX_RANKS,
+)
+from ringdoctor.text import byte_size, clip
+
+_HOST = re.compile(r"(?:\w[\w.@-]{0,99}@)?[\w:][\w.:%-]{0,252}")
+_ADDRESS = re.compile(r"[\w:][\w.:%-]{0,252}")
+_KEYS = ("ssh", "ips", "rdma", "backend", "envs", "hosts")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[][{}]')
+
+
+@dataclass(frozen=True)
+class LaunchFlags:
+    """The flags of mlx.launch that shape a job."""
+
+    starting_port: int = DEFAULT_PORT
+    connections_per_ip: int = 1
+    backend: str | None = None
+    envs: tuple[str, ...] = ()
+
+
+class _Host(msgspec.Struct):
+    ssh: str
+    ips: list[str] = []
+    rdma: list[str | list[str] | None] = []
+
+
+class _Hostfile(msgspec.Struct):
+    hosts: list[_Host]
+    backend: str = ""
+    envs: list[str] = []
+
+
+def read_document(name: str) -> Any:
+    with opened(name) as stream:
+        content = stream.read(MAX_HOSTFILE_BYTES + 1)
+    if len(content) > MAX_HOSTFILE_BYTES:
+        raise InputError(f"{name} is over a hostfile's limit of {byte_size(MAX_HOSTFILE_BYTES)}")
+    return decode_document(content.decode("utf-8-sig", "replace"), name)
+
+
+def decode_document(text: str, name: str) -> Any:
+    if not text.strip():
+        raise InputError(f"{name} is empty")
+    if "\0" in text:
+        raise InputError(f"{name} is not UTF-8 text (is it binary, or saved as UTF-16?)")
+    steps = ((token in "[{") - (token in "]}") for token in _STRING_OR_BRACKET.findall(text))
+    if max(accumulate(steps), default=0) > MAX_JSON_DEPTH:
+        raise InputError(f"{name} is nested more than {MAX_JSON_DEPTH} deep")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        hint = " (it has curly quotes)" if re.search("[\u201c\u201d]", text) else ""
+        raise InputError(
+            f"{name}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}{hint}"
+        ) from error
+    except ValueError as error:
+        raise InputError(f"{name}: not JSON: {clip(str(error), 80)}") from error
+
+
+def is_runtime_shape(document: Any) -> bool:
+    """Whether this is what MLX_HOSTFILE holds, rather than what mlx.launch reads."""
+    return isinstance(document, list) and bool(document) and isinstance(document[0], list | str)
+
+
+def parse_ring(document: Any, name: str) -> Ring:
+    entries = _convert(document, list[list[str] | str], name)
+    return tuple(
+        tuple(
+            _endpoint(text, f"{name}, rank {rank}")
+            for text in ([entry] if isinstance(entry, str) else entry)
+        )
+        for rank, entry in enumerate(entries)
+    )
+
+
+def parse_cluster(document: Any, name: str, flags: LaunchFlags) -> Cluster:
+    if is_runtime_shape(document):
+        return _from_ring(parse_ring(document, name), name, flags)
+    _refuse_miscased_keys(document, name)
+    if isinstance(document, dict):
+        return _from_launcher(_convert(document, _Hostfile, name), name, flags)
+    return _from_launcher(_Hostfile(_convert(document, list[_Host], name)), name, flags)
+
+
+def cluster_of_hosts(hosts: str, flags: LaunchFlags) -> Cluster:
+    """As in mlx.launch, a host has an address only if it is given as one."""
+    names = [name.strip() for name in hosts.split(",")]
+    entries = [_Host(name, [name] if is_ipv4(name) else []) for name in names]
+    return _from_launcher(_Hostfile(entries), "", flags)
+
+
+def is_ipv4(text: str) -> bool:
+    try:
+        ipaddress.IPv4Address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _convert(document: Any, shape: Any, name: str) -> Any:
+    try:
+        return msgspec.convert(document, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{name} is not a hostfile: {error}") from error
+
+
+def _refuse_miscased_keys(document: Any, name: str) -> None:
+    """mlx.launch would ignore `"IPs"`, so reading it as `"ips"` would check another job."""
+    hosts = document.get("hosts") if isinstance(document, dict) else document
+    for entry in [document, *(hosts if isinstance(hosts, list) else [])]:
+        for key in entry if isinstance(entry, dict) else ():
+            if key not in _KEYS and (meant := key.strip().lower()) in _KEYS:
+                raise InputError(f'{name} has the key "{key}", but mlx.launch reads only "{meant}"')
+
+
+def _checked(text: str, pattern: re.Pattern[str], what: str, place: str) -> str:
+    if not pattern.fullmatch(text.strip()):
+        raise InputError(f"{place}: {clip(text, 60)!r} is not {what}")
+    return text.strip()
+
+
+def _endpoint(text: str, place: str) -> Endpoint:
+    address, _, port = text.strip().rpartition(":")
+    if not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+        raise InputError(f"{place}: {clip(text, 60)!r} is not address:port")
+    return Endpoint(_checked(address, _ADDRESS, "an address", place), int(port))
+
+
+def _check_size(ranks: int, connections: int, place: str) -> None:
+    if not ranks:
+        raise InputError(f"{place} lists no hosts")
+    if ranks > MAX_RANKS:
+        raise InputError(f"{place} lists {ranks:,} hosts; the limit is {MAX_RANKS:,}")
+    if connections > MAX_CONNECTIONS_PER_RANK:
+        raise InputError(
+            f"{place} gives a rank {connections} connections; "
+            f"the limit is {MAX_CONNECTIONS_PER_RANK}"
+        )
+
+
+def _from_launcher(hostfile: _Hostfile, name: str, flags: LaunchFlags) -> Cluster:
+    place = name or "--hosts"
+    widest = max((len(host.ips) for host in hostfile.hosts), default=0)
+    _check_size(len(hostfile.hosts), max(widest, 1) * flags.connections_per_ip, place)
+    backend = flags.backend or hostfile.backend or _implied_backend(hostfile)
+    if backend not in BACKENDS:
+        raise InputError(f"the backend {clip(backend, 40)!r} is not one of {', '.join(BACKENDS)}")
+    # One counter runs over hosts, addresses and connections (launch.py, launch_ring).
+    ports = count(flags.starting_port)
+    members = []
+    for rank, host in enumerate(hostfile.hosts):
+        where = f"{place}, rank {rank}"
+        members.append(
+            Member(
+                host=_checked(host.ssh, _HOST, "a host name", where),
+                addresses=tuple(_checked(ip, _ADDRESS, "an address", where) for ip in host.ips),
+                ports=tuple(
+                    tuple(islice(ports, flags.connections_per_ip))
+                    for _ in range(len(host.ips) or 1)
+                ),
+                rdma=tuple((c,) if isinstance(c, str) else tuple(c or ()) for c in host.rdma),
+            )
+        )
+    if next(ports) > 65536:
+        raise InputError(f"--starting-port {flags.starting_port} leaves too few ports for {place}")
+    return Cluster(
+        members=tuple(members),
+        backend=backend,
+        envs=(*hostfile.envs, *flags.envs),
+        origin=name,
+        coordinator_port=NCCL_PORT if backend == "nccl" else flags.starting_port,
+    )
+
+
+def _implied_backend(hostfile: _Hostfile) -> str:
+    """A list of hosts names no backend, but only JACCL has a use for RDMA devices."""
+    return "jaccl" if any(any(host.rdma) for host in hostfile.hosts) else "ring"
+
+
+def _from_ring(ring: Ring, name: str, flags: LaunchFlags) -> Cluster:
+    _check_size(len(ring), max(map(len, ring)), name)
+    # exo's file is one rank's view, with no address for itself: the paths must be discovered.
+    partial = any(not endpoint.is_real for entry in ring for endpoint in entry)
+    members = []
+    for rank, entry in enumerate(ring):
+        if not entry:
+            raise InputError(f"{name}, rank {rank}: no address:port is listed")
+        if entry[0].address == EXO_PLACEHOLDER:
+            continue
+        if any(endpoint.port == 0 for endpoint in entry):
+            raise InputError(f"{name}, rank {rank}: a peer cannot dial port 0")
+        host = LOOPBACK if entry[0].address == WILDCARD else entry[0].address
+        addresses = () if partial else tuple(endpoint.address for endpoint in entry)
+        members.append(Member(host, addresses, tuple((endpoint.port,) for endpoint in entry)))
+    _check_size(len(members), 1, name)
+    return Cluster(tuple(members), envs=flags.envs, origin=name)

@@ -1,0 +1,69 @@
+"""A cluster as its hostfile describes it."""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+LOOPBACK = "127.0.0.1"
+WILDCARD = "0.0.0.0"
+# exo lists every rank that is not a neighbour as 198.51.100.1:0 (master/placement_utils.py).
+EXO_PLACEHOLDER = "198.51.100.1"
+DEFAULT_PORT = 32323
+NCCL_PORT = 12345
+BACKENDS = ("ring", "jaccl", "jaccl-ring", "nccl", "mpi")
+
+
+class Endpoint(NamedTuple):
+    address: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.address}:{self.port}"
+
+    @property
+    def is_real(self) -> bool:
+        return self.address not in (WILDCARD, EXO_PLACEHOLDER)
+
+
+# What MLX_HOSTFILE holds: for each rank, the endpoints that it listens on.
+Ring = tuple[tuple[Endpoint, ...], ...]
+
+
+class Member(Struct, frozen=True, omit_defaults=True):
+    """One rank."""
+
+    # The SSH target, spelled as the user gave it.
+    host: str
+    addresses: tuple[str, ...] = ()
+    # For each address, the ports that the job would listen on. Without addresses, one group.
+    ports: tuple[tuple[int, ...], ...] = ()
+    # For each rank, the RDMA devices that face it.
+    rdma: tuple[tuple[str, ...], ...] = ()
+
+
+class Cluster(Struct, frozen=True, omit_defaults=True):
+    members: Annotated[tuple[Member, ...], Meta(min_length=1)]
+    backend: str = "ring"
+    envs: tuple[str, ...] = ()
+    # The hostfile's name, if there is one.
+    origin: str = ""
+    # Where rank 0 listens under JACCL and NCCL.
+    coordinator_port: int = DEFAULT_PORT
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(member.host for member in self.members))
+
+    @property
+    def is_jaccl(self) -> bool:
+        return self.backend.startswith("jaccl")
+
+    def rdma_peers(self, rank: int) -> list[int]:
+        """The ranks that `rank` needs a cable to."""
+        size = len(self.members)
+        peers = {(rank - 1) % size, (rank + 1) % size} if "ring" in self.backend else range(size)
+        return sorted(peer for peer in peers if peer != rank)
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith("127.") or address == "localhost"

@@ -1,0 +1,1 @@
+"""Everything that touches a machine. It leaves raw evidence and judges nothing."""

@@ -1,0 +1,153 @@
+"""Examining running ranks: read them until their state is clear, then sample the stuck ones."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from ringdoctor.collect import gpu, inventory, ranks
+from ringdoctor.collect.fleet import Fleet
+from ringdoctor.collect.interpreter import find_interpreter
+from ringdoctor.collect.node import Node
+from ringdoctor.collect.stacks import sample_ranks
+from ringdoctor.evidence import NO_HOST, Capture
+from ringdoctor.facts.examination import Examination
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import STALL_PROOF_S, Job
+from ringdoctor.facts.processes import may_be_rank
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.parse.processes import Process
+from ringdoctor.rules.hang import is_beyond_hope
+
+_FIRST_INTERVAL_S = 0.15
+_LONGEST_INTERVAL_S = 1.0
+# Where a stall's age is known, we wait this long at most for it to reach --stall-seconds.
+_PATIENCE_S = 5.0
+# macOS gives no age, so there the stall has to be watched, for this long at most.
+_MAC_PATIENCE_S = 60.0
+_WATCHDOG_S = 5.0
+
+Say = Callable[[str], None]
+_round_numbers = itertools.count()
+
+
+class Observer:
+    """Knows which processes each node has, and takes readings of all of them together."""
+
+    def __init__(self, fleet: Fleet, say: Say) -> None:
+        self.fleet = fleet
+        self.say = say
+        self.listed: dict[str, list[Process]] = {}
+
+    def discover(self, node: Node, also: Sequence[int] = ()) -> None:
+        if node.os:
+            self.listed[node.host] = ranks.list_processes(node, also)
+
+    def mlx_processes(self, host: str) -> list[Process]:
+        return [process for process in self.listed.get(host, ()) if may_be_rank(process)]
+
+    def read(self, *, brief: bool = False) -> Facts:
+        key = str(next(_round_numbers))
+
+        def one(node: Node) -> None:
+            if node.host in self.listed:
+                pids = [process.pid for process in self.mlx_processes(node.host)]
+                ranks.take_reading(node, pids, key, brief=brief)
+
+        self.fleet.each(one)
+        return self.facts()
+
+    def facts(self) -> Facts:
+        self.fleet.record_losses()
+        return Facts(self.fleet.evidence)
+
+    def read_until_clear(self, stall_seconds: float) -> Facts:
+        """Two readings at least. With `stall_seconds` at 0, stop as soon as a stall is proven."""
+        started = time.monotonic()
+        facts = self.read()
+        interval_s = _FIRST_INTERVAL_S
+        while any(map(self.mlx_processes, self.listed)):
+            time.sleep(interval_s)
+            facts = self.read()
+            watched_s = time.monotonic() - started
+            unclear = [j for j in facts.jobs if not _is_clear(j, facts, watched_s, stall_seconds)]
+            if not unclear:
+                break
+            self.say(f"Nothing has moved for {unclear[0].quiet_s or watched_s:.0f} s; watching")
+            interval_s = min(interval_s * 2, _LONGEST_INTERVAL_S)
+        return facts
+
+    def examine(self, terms: Examination) -> None:
+        """The processes must have been discovered."""
+        text = msgspec.json.encode(terms).decode()
+        self.fleet.evidence.captures.append(Capture(NO_HOST, "examination", text=text))
+        self.say("Reading threads and sockets")
+        facts = self.read_until_clear(terms.stall_seconds)
+        stuck = [job for job in facts.jobs if not job.moved]
+        if stuck or not facts.jobs:
+            self.say("Sampling stacks")
+            self._look_closer(facts, stuck, terms)
+
+    def _look_closer(self, facts: Facts, stuck: Sequence[Job], terms: Examination) -> None:
+        pausing = {job: _may_pause(job, facts, terms) for job in stuck}
+        on_host: dict[str, list[tuple[Job, Rank]]] = defaultdict(list)
+        for job in stuck:
+            for rank in job.ranks:
+                on_host[rank.host].append((job, rank))
+
+        def one(node: Node) -> None:
+            here = on_host[node.host]
+            asked = [a for _, rank in here for a in ranks.ask_stderr(node, rank.process)]
+            asked += ranks.ask_exo_log(node, self.listed.get(node.host, ()))
+            asked += [*ranks.ask_crash_reports(node), *inventory.ask_hardware(node)]
+            for may_pause in (True, False):
+                chosen = [rank for job, rank in here if pausing[job] is may_pause]
+                sample_ranks(node, chosen, may_pause=may_pause)
+            node.record(*asked)
+            # Our own probe's wedge is tested after it has been ended.
+            if gpu.read_gauges(node) and not terms.known_stall_s:
+                self._canary_if_harmless(node, facts, terms)
+
+        self.fleet.each(lambda node: one(node) if node.os else None)
+        # Sampling takes a while. A last reading shows whether the job went on meanwhile.
+        if any(not is_beyond_hope(job) for job in stuck):
+            self.read()
+
+    def _canary_if_harmless(self, node: Node, facts: Facts, terms: Examination) -> None:
+        jobs = [job for job in facts.all_jobs if any(r.host == node.host for r in job.live)]
+        if any(not job.is_stalled or job.stall_s < terms.stall_seconds for job in jobs):
+            node.evidence.skip("gpu", "no canary is run beside a job that may be working", node.host)
+            return
+        find_interpreter(node, self.fleet.access.python)
+        mlx = Facts(node.evidence).nodes[node.host].mlx
+        if mlx and mlx.gpu:
+            gpu.send_canary(node, [rank.process for job in jobs for rank in job.live])
+
+
+def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
+    if job.moved or job.known_stall_s or not job.live or is_beyond_hope(job):
+        return True
+    if job.quiet_s is None:
+        return job.is_joining or watched_s >= STALL_PROOF_S
+    if job.quiet_s < STALL_PROOF_S and watched_s < 2 * STALL_PROOF_S:
+        return False
+    on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
+    # On a Mac a fence spin looks like computing until it is sampled.
+    suspicious = job.is_stalled or job.doing(Activity.WAITING) or (on_mac and job.doing(Activity.COMPUTING))
+    remaining_s = max(stall_seconds, STALL_PROOF_S) - job.stall_s
+    patience_s = _MAC_PATIENCE_S if on_mac else _PATIENCE_S + STALL_PROOF_S
+    return not suspicious or remaining_s <= 0 or remaining_s + watched_s > patience_s
+
+
+def _may_pause(job: Job, facts: Facts, terms: Examination) -> bool:
+    """Only a proven stall may be paused, and not one that could still end well by itself."""
+    if is_beyond_hope(job) or job.known_stall_s:
+        return True
+    if not job.is_stalled:
+        return False
+    all_linux = job.is_whole and not any(facts.nodes[rank.host].is_mac for rank in job.live)
+    if job.doing(Activity.COMPUTING):
+        return job.stall_s >= max(terms.stall_seconds, _WATCHDOG_S)
+    return all_linux or job.stall_s > _WATCHDOG_S

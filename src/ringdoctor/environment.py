@@ -1,0 +1,56 @@
+"""Which environment variables and arguments may enter evidence."""
+
+import re
+from collections.abc import Iterable
+
+# Holds a probe's hostfile, which is never written to the node's disk.
+PROBE_RING = "RINGDOCTOR_RING"
+FAST_SYNCH = "MLX_METAL_FAST_SYNCH"
+
+# These change how a rank behaves, so ranks should agree on them.
+TUNING = (
+    FAST_SYNCH,
+    "MLX_MAX_OPS_PER_BUFFER",
+    "MLX_MAX_MB_PER_BUFFER",
+    "MLX_DISABLE_COMPILE",
+    "MLX_ENABLE_TF32",
+    "MLX_JACCL_RING",
+    "JACCL_RING",
+    "MLX_NCCL_TIMEOUT",
+    "MLX_MPI_LIBNAME",
+    "EXO_FAST_SYNCH",
+)
+# These place a rank in its group.
+PLACEMENT = (
+    "MLX_RANK",
+    "MLX_HOSTFILE",
+    "MLX_IBV_DEVICES",
+    "MLX_JACCL_COORDINATOR",
+    "MLX_RING_SOURCE_IPS",
+    "MLX_WORLD_SIZE",
+    "JACCL_RANK",
+    "JACCL_IBV_DEVICES",
+    "JACCL_COORDINATOR",
+    "NCCL_HOST_IP",
+    "NCCL_PORT",
+    PROBE_RING,
+)
+ALLOWED = (*TUNING, *PLACEMENT, "EXO_HOME", "XDG_CACHE_HOME")
+
+_ASSIGNMENT = re.compile(r"\b([A-Z_][A-Z0-9_]*)=\S+")
+_SECRET_FLAG = re.compile(r"(?i)(--?[\w-]{0,40}(?:key|token|secret|password)[ =])\S+")
+
+
+def assignments(pairs: Iterable[str]) -> dict[str, str]:
+    """Read `K=V` items. The last one wins, as in a shell."""
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def without_secrets(command_line: str) -> str:
+    command_line = _SECRET_FLAG.sub(r"\1…", command_line)
+    return _ASSIGNMENT.sub(lambda m: m[0] if m[1] in ALLOWED else f"{m[1]}=…", command_line)
+
+
+def fast_synch_on(value: str | None) -> bool:
+    """MLX reads the flag with atoi (mlx/utils.h), so `true` means off."""
+    return re.match(r"\s*[+-]?0*[1-9]", value or "") is not None

@@ -1,0 +1,1 @@
+"""Parsed evidence, joined across tools and nodes."""

@@ -1,0 +1,17 @@
+"""The terms on which running ranks are examined for a hang."""
+
+import msgspec
+
+
+class Examination(msgspec.Struct, frozen=True):
+    stall_seconds: float
+    # By host, the processes whose jobs are wanted. Empty means all.
+    pids: dict[str, tuple[int, ...]] = {}
+    # A stall that the job's own progress reports prove.
+    known_stall_s: float = 0.0
+    # How the command that was watched ended, if it did.
+    exit_status: int | None = None
+
+
+def parse_examination(text: str) -> Examination:
+    return msgspec.json.decode(text, type=Examination)

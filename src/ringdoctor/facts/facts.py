@@ -1,0 +1,178 @@
+"""Everything that the evidence says, worked out on demand."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from ringdoctor.evidence import NO_HOST, Evidence
+from ringdoctor.facts.cables import Cable, find_cables
+from ringdoctor.facts.captures import Captures
+from ringdoctor.facts.examination import Examination, parse_examination
+from ringdoctor.facts.fabrics import Fabric, find_fabrics
+from ringdoctor.facts.gpu import GpuState, find_gpu_state
+from ringdoctor.facts.identity import find_ranks
+from ringdoctor.facts.jobs import Job, Surroundings, group_into_jobs
+from ringdoctor.facts.links import OK, Link, find_link
+from ringdoctor.facts.nodes import NodeFacts
+from ringdoctor.facts.probes import Probe, find_probes
+from ringdoctor.facts.processes import find_processes, find_rounds
+from ringdoctor.facts.ranks import Rank
+from ringdoctor.facts.texts import Text, file_text
+from ringdoctor.parse.processes import Process
+from ringdoctor.parse.sockets import Socket
+from ringdoctor.parse.stacks import parse_dumps
+
+
+# Where a rank that is gone may have said why.
+LAST_WORDS = ("exo-log", "crash-reports", "panic-reports")
+
+
+class Facts:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.cluster = evidence.cluster
+        self.captures = Captures(evidence)
+        hosts = self.cluster.hosts if self.cluster else []
+        self.nodes = {host: NodeFacts(host, self.captures) for host in hosts}
+        self._links: dict[str, list[Link]] = {}
+
+    @cached_property
+    def reached(self) -> list[NodeFacts]:
+        return [node for node in self.nodes.values() if node.reached and node.os]
+
+    @cached_property
+    def cables(self) -> list[Cable]:
+        return find_cables(self.reached)
+
+    @cached_property
+    def fabrics(self) -> list[Fabric]:
+        if self.cluster is None or not self.captures.get(NO_HOST, "fabrics"):
+            return []
+        return find_fabrics(self.cluster, self.nodes, self.cables)
+
+    def links(self, fabric: Fabric) -> list[Link]:
+        if fabric.name not in self._links:
+            self._links[fabric.name] = [find_link(h, self.nodes, self.captures) for h in fabric.hops]
+        return self._links[fabric.name]
+
+    def connects(self, fabric: Fabric) -> bool:
+        hops = len(fabric.stops) - (fabric.backend != "ring")
+        return [link.state for link in self.links(fabric)] == [OK] * hops
+
+    @cached_property
+    def needed_fabrics(self) -> list[Fabric]:
+        """Those whose faults stop the job: the hostfile's, or with names alone the best one."""
+        in_use = [fabric for fabric in self.fabrics if fabric.in_use]
+        if in_use or not self.fabrics:
+            return in_use
+        failed = {probe.run.fabric for probe in self.probes if not probe.passed}
+
+        def faults(fabric: Fabric) -> tuple[int, bool]:
+            return sum(link.state != OK for link in self.links(fabric)), fabric.name in failed
+
+        return [min(self.fabrics, key=faults)]
+
+    @cached_property
+    def probes(self) -> list[Probe]:
+        return find_probes(self.captures)
+
+    @cached_property
+    def examination(self) -> Examination | None:
+        return self.captures.read(NO_HOST, "examination", parse_examination)
+
+    @cached_property
+    def processes(self) -> dict[str, list[Process]]:
+        """By host, for the nodes whose processes could be listed."""
+        listed = {node.host: find_processes(node) for node in self.reached}
+        return {host: found for host, found in listed.items() if found is not None}
+
+    @cached_property
+    def _ranks_and_surroundings(self) -> tuple[list[Rank], Surroundings]:
+        ranks: list[Rank] = []
+        tables: dict[str, tuple[Socket, ...]] = {}
+        machines = set()
+        for host, listed in self.processes.items():
+            node = self.nodes[host]
+            if node.machine not in machines:
+                machines.add(node.machine)
+                rounds = find_rounds(node, listed)
+                tables[host] = rounds[-1].table if rounds else ()
+                ranks += find_ranks(node, listed, rounds)
+        for rank in ranks:
+            self._attach_texts(rank)
+        members = self.cluster.members if self.cluster else ()
+        owners = {address: member.host for member in members for address in member.addresses}
+        owners |= {address: node.host for node in self.reached for address in node.owners}
+        return ranks, Surroundings(self.cluster, owners, tables)
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self._ranks_and_surroundings[1]
+
+    @cached_property
+    def all_jobs(self) -> list[Job]:
+        """Each MLX process is in one, even if it is alone."""
+        known_stall_s = self.examination.known_stall_s if self.examination else 0.0
+        return group_into_jobs(*self._ranks_and_surroundings, known_stall_s)
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """The distributed jobs, or those that were asked for by pid."""
+        pids = self.examination.pids if self.examination else {}
+        if not pids:
+            return [job for job in self.all_jobs if job.is_distributed]
+        return [
+            job
+            for job in self.all_jobs
+            if any(rank.process.pid in pids.get(rank.host, ()) for rank in job.ranks)
+        ]
+
+    def _attach_texts(self, rank: Rank) -> None:
+        key = str(rank.process.pid)
+        for source in ("py-spy", "stacks"):
+            capture = self.captures.get(rank.host, source, key)
+            for dump in parse_dumps(capture.text)[:1] if capture else ():
+                rank.python_line = dump.python_line or rank.python_line
+                rank.dump = dump if source == "stacks" else None
+
+    @cached_property
+    def gpus(self) -> dict[str, GpuState]:
+        jobs: dict[str, dict[Job, None]] = defaultdict(dict)
+        for job in self.all_jobs:
+            for rank in job.live:
+                jobs[rank.host][job] = None
+        return {node.host: find_gpu_state(node, list(jobs[node.host])) for node in self.reached}
+
+    @cached_property
+    def files(self) -> list[Text]:
+        """What the user gave with --log, or to `explain`."""
+        hosts = [member.host for member in self.cluster.members] if self.cluster else []
+        return [file_text(c.key, c.text, hosts) for c in self.captures.all("file")]
+
+    def texts_of(self, job: Job) -> list[Text]:
+        """The logs of a job's ranks, and the last words on nodes where a rank is missing."""
+        texts: dict[tuple[str, str], Text] = {}
+        for rank in job.ranks:
+            capture = self.captures.get(rank.host, "stderr", str(rank.process.pid))
+            for path, content in capture.files.items() if capture else ():
+                shared = (rank.host, path) in texts
+                number = None if shared else rank.number
+                system = self.nodes[rank.host].os
+                texts[rank.host, path] = Text(path, content, rank.host, number, system)
+        found = list(texts.values())
+        for rank in job.live:
+            if rank.is_exo:
+                found += self.node_texts(rank.host, rank.number, ("exo-log",))
+        for absent in job.absent:
+            found += self.node_texts(absent.host, absent.number, LAST_WORDS)
+        return found
+
+    def node_texts(self, host: str, rank: int | None, sources: tuple[str, ...]) -> list[Text]:
+        texts = []
+        for source in sources:
+            capture = self.captures.get(host, source)
+            for path, content in capture.files.items() if capture else ():
+                # exo's log goes back many jobs. Only the last placement's lines count.
+                start = max(content.rfind(" hostfile: "), content.rfind(" MLX_IBV_DEVICES: "), 0)
+                recent = content[start:] if source == "exo-log" else content
+                texts.append(Text(path, recent, host, rank, self.nodes[host].os))
+        return texts

@@ -1,0 +1,98 @@
+"""The state of a node's GPU, from its gauges, its canary and its ranks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ringdoctor.evidence import Capture
+from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.nodes import NodeFacts
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.parse import gpu
+from ringdoctor.parse.gpu import CanaryStage, Gauge
+from ringdoctor.parse.log import parse_log
+
+HEALTHY = "healthy"
+BUSY = "busy"
+HELD = "held"
+POISONED = "poisoned"
+SLOW_FIRST = "slow-first-compile"
+FAILED = "failed"
+NO_GPU = "none"
+UNKNOWN = "unknown"
+
+SATURATED_PERCENT = 90
+_SLOW_FIRST_S = 2.0
+
+
+@dataclass(frozen=True)
+class GpuState:
+    state: str
+    gauge: Gauge
+    canary: Capture | None = None
+    # The MLX processes that live on the node.
+    clients: tuple[Rank, ...] = ()
+    first_s: float = 0.0
+
+    @property
+    def saturated(self) -> bool:
+        return (self.gauge.utilisation_percent or 0) >= SATURATED_PERCENT
+
+    @property
+    def description(self) -> str:
+        gauge = self.gauge
+        parts = [
+            f"{value:.0f}{unit}"
+            for value, unit in (
+                (gauge.utilisation_percent, "% busy"),
+                (gauge.frequency_mhz, " MHz"),
+                (gauge.power_mw, " mW"),
+            )
+            if value is not None
+        ]
+        return f"the GPU reads {', '.join(parts)}" if parts else ""
+
+
+def read_gauge(node: NodeFacts) -> Gauge:
+    host, captures = node.host, node.captures
+    if not node.is_mac:
+        return captures.read(host, "nvidia-smi", gpu.parse_nvidia_smi) or Gauge()
+    power = captures.read(host, "powermetrics", gpu.parse_powermetrics) or Gauge()
+    gauge = captures.read(host, "ioreg", gpu.parse_ioreg) or Gauge()
+    return replace(gauge, frequency_mhz=power.frequency_mhz, power_mw=power.power_mw)
+
+
+def find_gpu_state(node: NodeFacts, jobs: Sequence[Job]) -> GpuState:
+    """`jobs` are those with a rank on this node."""
+    clients = tuple(rank for job in jobs for rank in job.live if rank.host == node.host)
+    canary = node.captures.get(node.host, "canary")
+    found = GpuState(UNKNOWN, read_gauge(node), canary, clients)
+    if canary is None:
+        if not node.gpu_kind and found.gauge.utilisation_percent is None:
+            return replace(found, state=NO_GPU if node.has_mlx else UNKNOWN)
+        wedged = any(job.is_stalled or job.doing(Activity.STOPPED) for job in jobs)
+        return replace(found, state=(HELD if wedged else BUSY) if clients else UNKNOWN)
+    try:
+        stages = gpu.parse_canary(canary.text)
+    except ValueError:
+        return found
+    first = stages.get("gpu")
+    return replace(found, state=_judge(node, found, stages), first_s=first.seconds if first else 0)
+
+
+def _judge(node: NodeFacts, found: GpuState, stages: dict[str, CanaryStage]) -> str:
+    assert found.canary
+    if parse_log(found.canary.error).has("gpu-poisoned"):
+        return POISONED
+    if "gpu-again" in stages:
+        if not all(stage.right for stage in stages.values()):
+            return FAILED
+        first_s, again_s = stages["gpu"].seconds, stages["gpu-again"].seconds
+        return SLOW_FIRST if first_s > _SLOW_FIRST_S > again_s else HEALTHY
+    if "cpu" not in stages or node.failure:
+        return UNKNOWN
+    if found.canary.status is not None:
+        return FAILED
+    others = node.captures.read(node.host, "gpu-clients", gpu.parse_gpu_clients)
+    # A hung canary is the GPU's fault only if nothing alive could be holding it.
+    alive = node.captures.get(node.host, "canary-clients")
+    return HELD if others or (alive and alive.text) else POISONED

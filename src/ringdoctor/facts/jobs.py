@@ -1,0 +1,303 @@
+"""Ranks grouped into jobs, and what a job as a whole is doing."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ringdoctor.cluster.model import Cluster, Endpoint, is_loopback
+from ringdoctor.environment import PROBE_RING
+from ringdoctor.facts.identity import SocketKey, infer_sides, socket_key
+from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
+from ringdoctor.parse.sockets import Socket
+
+# Ranks that wait this long with nothing moving are stalled, not merely between messages.
+STALL_PROOF_S = 2.0
+# What a rank does when it wants to go on and cannot.
+BLOCKED = (Activity.WAITING, Activity.ABANDONED, Activity.FENCE, Activity.GPU_WAIT)
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A rank of the job that has no live process in view."""
+
+    number: int
+    # Empty if it is on none of the nodes that were given.
+    host: str
+    address: str
+    # Whether its node was searched, so that its absence means something.
+    searched: bool
+
+    @property
+    def label(self) -> str:
+        place = self.host or self.address
+        return f"rank {self.number}" + (f" on {place}" if place else "")
+
+
+@dataclass
+class Surroundings:
+    """What the nodes know beyond their MLX processes."""
+
+    cluster: Cluster | None
+    host_of_address: Mapping[str, str]
+    # Each searched node's newest socket table.
+    tables: Mapping[str, Sequence[Socket]]
+
+    @cached_property
+    def sockets(self) -> dict[SocketKey, Socket]:
+        return {
+            socket_key(host, socket.local, socket.peer): socket
+            for host, table in self.tables.items()
+            for socket in table
+        }
+
+
+@dataclass(eq=False)
+class Job:
+    ranks: list[Rank]
+    around: Surroundings
+    # A stall that the caller knows of from the job's own progress reports.
+    known_stall_s: float = 0.0
+    _owners: dict[SocketKey, tuple[Rank, Socket]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._owners = {
+            socket_key(rank.host, end.socket.local, end.socket.peer): (rank, end.socket)
+            for rank in self.ranks
+            for end in rank.ends
+        }
+
+    @cached_property
+    def live(self) -> list[Rank]:
+        return [rank for rank in self.ranks if rank.alive]
+
+    @cached_property
+    def by_number(self) -> dict[int | None, Rank]:
+        return {rank.number: rank for rank in self.live if rank.number is not None}
+
+    @cached_property
+    def size(self) -> int:
+        return max(rank.size or len(self.ranks) for rank in self.ranks)
+
+    @property
+    def backend(self) -> str:
+        return self.ranks[0].backend
+
+    @property
+    def is_probe(self) -> bool:
+        return PROBE_RING in self.ranks[0].process.env
+
+    @property
+    def is_distributed(self) -> bool:
+        return any(r.number is not None or r.inferred_sides or r.is_exo for r in self.ranks)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether every rank is in view."""
+        open_ends = any(self.peer(rank, end) is None for rank in self.live for end in rank.ends)
+        return not self.absent and (bool(self.by_number and self.ranks[0].size) or not open_ends)
+
+    def doing(self, *activities: Activity) -> list[Rank]:
+        return [rank for rank in self.live if rank.activity in activities]
+
+    def peer(self, rank: Rank, end: End) -> Rank | None:
+        found = self._owners.get(socket_key(rank.host, end.socket.peer, end.socket.local))
+        return found[0] if found else self.by_number.get(rank.neighbour(end.side))
+
+    def far_socket(self, rank: Rank, end: End) -> Socket | None:
+        key = socket_key(rank.host, end.socket.peer, end.socket.local)
+        return self._owners[key][1] if key in self._owners else self.around.sockets.get(key)
+
+    @cached_property
+    def entries(self) -> dict[int, tuple[Endpoint, ...]]:
+        """Each rank's endpoints, as its left neighbour dials them or as anyone lists them."""
+        found: dict[int, tuple[Endpoint, ...]] = {}
+        rings = {id(rank.ring): rank.ring for rank in self.ranks if rank.ring}
+        for ring in rings.values():
+            found |= {n: entry for n, entry in enumerate(ring) if entry and entry[0].is_real}
+        for rank in self.ranks:
+            if (ahead := rank.neighbour(RIGHT)) is not None and rank.entry(ahead):
+                found[ahead] = rank.entry(ahead)
+        return found
+
+    @cached_property
+    def absent(self) -> list[Absent]:
+        if not self.by_number and not any(rank.number is not None for rank in self.ranks):
+            return []
+        hosts = {rank.number: rank.host for rank in self.ranks}
+        # Another user's rank cannot be seen as a process, but its sockets can.
+        hidden = {
+            rank.neighbour(end.side)
+            for rank in self.live
+            for end in rank.ends
+            if (far := self.far_socket(rank, end)) and (far.inode or far.pid) and far.state == "ESTABLISHED"
+        }
+        missing = []
+        for number in range(self.size):
+            if number not in self.by_number:
+                address = "".join(e.address for e in self.entries.get(number, ())[:1])
+                host = hosts.get(number) or self._host_of(number, address)
+                searched = host in self.around.tables and (number in hosts or number not in hidden)
+                missing.append(Absent(number, host, address, searched))
+        return missing
+
+    def _host_of(self, number: int, address: str) -> str:
+        if address:
+            owner = self.around.host_of_address.get(address, "")
+            return self.ranks[0].host if is_loopback(address) else owner
+        return self._hosts_in_order[number] if self._hosts_in_order else ""
+
+    @cached_property
+    def _hosts_in_order(self) -> list[str]:
+        """The user's hosts, if the ranks in view sit where that list puts them."""
+        cluster = self.around.cluster
+        hosts = [member.host for member in cluster.members] if cluster else []
+        if len(hosts) != self.size:
+            return []
+        placed = {rank.number: rank.host for rank in self.ranks if rank.number is not None}
+        if all(number < self.size and hosts[number] == host for number, host in placed.items()):
+            return hosts
+        spare = set(hosts) - set(placed.values())
+        if len(spare) == 1 == self.size - len(placed):
+            return [placed.get(number, min(spare)) for number in range(self.size)]
+        return []
+
+    @cached_property
+    def is_joining(self) -> bool:
+        if self.doing(Activity.JOINING):
+            return True
+        # Between MLX's attempts to connect, a rank only sleeps.
+        never_connected = not any(rank.ends_at(r) for rank in self.ranks for r in rank.readings)
+        dialling = any(rank.number == self.size - 1 and rank.process.library for rank in self.live)
+        has_ring = self.size > 1 and all(rank.ring for rank in self.ranks)
+        unthreaded = all(len(rank.threads) < 3 or rank.dump for rank in self.live)
+        return has_ring and never_connected and dialling and unthreaded and self._sockets_known
+
+    @property
+    def _sockets_known(self) -> bool:
+        return all(rank.readings and rank.readings[-1].sockets is not None for rank in self.live)
+
+    @cached_property
+    def moved(self) -> bool:
+        return self.backend == "ring" and any(rank.moved for rank in self.live)
+
+    @cached_property
+    def quiet_s(self) -> float | None:
+        """How long no ring byte has moved. None if that cannot be told."""
+        if self.known_stall_s:
+            return self.known_stall_s
+        ages = [rank.quiet_s for rank in self.live if rank.ends]
+        if self.backend != "ring" or not ages or None in ages:
+            return None
+        return min(age for age in ages if age is not None)
+
+    @cached_property
+    def stall_s(self) -> float:
+        """How long ranks have waited. A job may have idled long before they began to."""
+        polled = [
+            thread.runnable_s or float("inf") for rank in self.live for thread in rank.polling_threads
+        ]
+        bound_s = float("inf") if self.known_stall_s else max(polled, default=float("inf"))
+        return min(self.quiet_s or 0.0, bound_s)
+
+    @property
+    def is_stalled(self) -> bool:
+        proven = self.stall_s >= STALL_PROOF_S or bool(self.known_stall_s)
+        return proven and not self.moved and bool(self.doing(*BLOCKED))
+
+    def waits_for(self, rank: Rank) -> list[End]:
+        """The connections that a waiting rank may be blocked on."""
+        if rank.activity is not Activity.WAITING:
+            return []
+        if rank.dump and rank.dump.whole and rank.dump.workers == len(rank.ends):
+            # The workers start in order: the right sockets' first (ring.cpp, RingGroup).
+            half = len(rank.ends) // 2
+            sides = {RIGHT if index < half else LEFT for index in rank.dump.polling_workers}
+            return [end for end in rank.ends if end.side in sides]
+        unsent = [end for end in rank.ends if end.socket.send_queue]
+        drained = [e for e in rank.ends if e.socket.received_bytes and not e.socket.recv_queue]
+        return unsent or drained or rank.ends
+
+
+def group_into_jobs(ranks: Sequence[Rank], around: Surroundings, known_stall_s: float) -> list[Job]:
+    infer_sides(ranks)
+    groups: list[list[Rank]] = []
+    taken: list[set[int | None]] = []
+    # Newest first, so that a new job's ranks find each other before a stale one's.
+    parts = sorted(_connected(ranks), key=lambda part: min(r.process.age_s for r in part))
+    for part in parts:
+        numbers = {rank.number for rank in part}
+        for group, used in zip(groups, taken, strict=True):
+            if None not in numbers and used.isdisjoint(numbers) and _same_job(group[0], part[0]):
+                group += part
+                used |= numbers
+                break
+        else:
+            groups.append(part)
+            taken.append(numbers)
+    for group in groups:
+        _number_by_position(group, around.cluster)
+        group.sort(key=lambda rank: (rank.number is None, rank.number, rank.host))
+    return [Job(group, around, known_stall_s) for group in groups]
+
+
+def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
+    ends = {r: {(e.socket.local, e.socket.peer) for x in r.readings for e in r.ends_at(x)} for r in ranks}
+    owners = {socket_key(rank.host, *pair): rank for rank in ranks for pair in ends[rank]}
+    neighbours: dict[Rank, set[Rank]] = defaultdict(set)
+    for rank in ranks:
+        for local, peer in ends[rank]:
+            if other := owners.get(socket_key(rank.host, peer, local)):
+                neighbours[rank].add(other)
+    parts, seen = [], set()
+    for rank in ranks:
+        if rank not in seen:
+            seen.add(rank)
+            part = [rank]
+            for member in part:
+                fresh = neighbours[member] - seen
+                seen |= fresh
+                part += fresh
+            parts.append(part)
+    return parts
+
+
+def _same_job(one: Rank, other: Rank) -> bool:
+    """Loose enough to hold ranks whose hostfiles disagree, which is a fault to be found."""
+    if (one.backend, one.is_exo) != (other.backend, other.is_exo):
+        return False
+    if one.ring is None or other.ring is None:
+        sizes = {one.size, other.size} - {None}
+        return len(sizes) <= 1 and 1 not in sizes and _coordinator(one) == _coordinator(other)
+    if one.ring is other.ring and not is_loopback(one.ring[0][0].address if one.ring[0] else ""):
+        return True
+    mine, theirs = ({e for entry in r.ring or () for e in entry if e.port} for r in (one, other))
+    if all(is_loopback(e.address) for e in mine | theirs) and one.host != other.host:
+        return False
+    same_ports = {e.port for e in mine} == {e.port for e in theirs}
+    return not mine.isdisjoint(theirs) or (same_ports and one.size == other.size and one.is_exo)
+
+
+def _coordinator(rank: Rank) -> tuple[str | None, ...]:
+    names = ("MLX_JACCL_COORDINATOR", "JACCL_COORDINATOR", "NCCL_HOST_IP", "NCCL_PORT")
+    return tuple(map(rank.process.env.get, names))
+
+
+def _number_by_position(group: list[Rank], cluster: Cluster | None) -> None:
+    """Ranks that told us nothing are numbered by their ports, or by the user's hostfile."""
+    if any(rank.number is not None for rank in group):
+        return
+    ports = {
+        rank: min((local.port for (local, _), s in rank.inferred_sides.items() if s == LEFT), default=0)
+        for rank in group
+    }
+    dialled = {p.port for r in group for (_, p), side in r.inferred_sides.items() if side == RIGHT}
+    hosts = [member.host for member in cluster.members] if cluster and cluster.origin else []
+    distinct = set(ports.values())
+    if len(group) > 1 and len(distinct) == len(group) and distinct <= dialled:
+        for number, rank in enumerate(sorted(group, key=ports.__getitem__)):
+            rank.number, rank.size = number, len(group)
+    elif hosts and len(set(hosts)) == len(hosts):
+        for rank in group:
+            if rank.inferred_sides and not rank.is_exo and rank.host in hosts:
+                rank.number, rank.size = hosts.index(rank.host), len(hosts)

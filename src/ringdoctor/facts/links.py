@@ -1,0 +1,63 @@
+"""What each hop was found to be: its interfaces, and how dialling it went."""
+
+from dataclasses import dataclass
+
+from ringdoctor.cluster.model import Endpoint
+from ringdoctor.facts.captures import Captures
+from ringdoctor.facts.fabrics import Hop, Nodes
+from ringdoctor.knowledge.errnos import NO_ROUTE
+from ringdoctor.parse.interfaces import KINDS, UNKNOWN, Interface
+from ringdoctor.parse.probes import Dial, parse_dial
+
+OK = "ok"
+UNTRIED = "untried"
+TAKEN = "taken"
+NO_ADDRESS = "no address"
+SMALL_ONLY = "small packets only"
+REFUSED = "refused"
+DROPPED = "dropped"
+UNROUTED = "no route"
+STRANGER = "answered by a stranger"
+
+
+@dataclass(frozen=True)
+class Link:
+    hop: Hop
+    # The first endpoint that failed, else the first.
+    endpoint: Endpoint
+    state: str
+    dial: Dial | None
+    # The interfaces that the routes really use, out from the source and back from the target.
+    out: Interface | None
+    back: Interface | None
+
+    @property
+    def kind(self) -> str:
+        kinds = [interface.kind for interface in (self.out, self.back) if interface]
+        return max(kinds, key=KINDS.index, default=UNKNOWN)
+
+
+def find_link(hop: Hop, nodes: Nodes, captures: Captures) -> Link:
+    tries = [(e, *_attempt(hop, e, captures)) for e in hop.target.endpoints]
+    endpoint, state, dial = next((t for t in tries if t[1] != OK), tries[0])
+    out = nodes[hop.source.host].route(hop.target.address)
+    return Link(hop, endpoint, state, dial, out, nodes[hop.target.host].route(hop.back_address))
+
+
+def _attempt(hop: Hop, endpoint: Endpoint, captures: Captures) -> tuple[str, Dial | None]:
+    listen = captures.get(hop.target.host, "listen", str(endpoint))
+    if listen and listen.status is None:
+        states = {"EADDRNOTAVAIL": NO_ADDRESS, "EADDRINUSE": TAKEN, "EACCES": TAKEN}
+        return states.get(listen.error, UNTRIED), None
+    dial = captures.read(hop.source.host, "dial", parse_dial, hop.dial_key(endpoint))
+    return (_state(dial) if dial else UNTRIED), dial
+
+
+def _state(dial: Dial) -> str:
+    if dial.ok:
+        return OK
+    if dial.errno in NO_ROUTE:
+        return UNROUTED
+    if dial.errno == "ETIMEDOUT":
+        return SMALL_ONLY if dial.stage == "bulk" else DROPPED
+    return REFUSED if dial.errno else STRANGER

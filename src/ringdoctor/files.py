@@ -1,0 +1,57 @@
+"""Reading and writing the user's files: bounded, and whole or not at all."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ringdoctor.errors import InputError
+
+STDIN = "-"
+
+
+@contextmanager
+def opened(name: str) -> Iterator[BinaryIO]:
+    try:
+        with open(sys.stdin.fileno() if name == STDIN else name, "rb") as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from error
+
+
+def check_writable(path: Path, *, overwrite: bool) -> None:
+    """Refuse a bad destination before any work is done for it."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a directory")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists; pass --overwrite to replace it")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"cannot write {path}: there is no directory {path.parent}")
+
+
+def write_whole(path: Path, content: bytes, *, overwrite: bool, private: bool = False) -> None:
+    check_writable(path, overwrite=overwrite)
+    path = path.resolve()
+    draft = ""
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".ringdoctor-")
+        with open(descriptor, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(descriptor)
+        if not private:
+            os.chmod(draft, 0o644)
+        if not overwrite:
+            # Claims the name, in case another run took it since the check above.
+            path.touch(exist_ok=False)
+        os.replace(draft, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)

@@ -1,0 +1,1 @@
+"""What is known of MLX's failures, as data."""

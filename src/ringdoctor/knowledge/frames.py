@@ -1,0 +1,88 @@
+"""What a thread is doing, told from substrings of its frames.
+
+Symbols are from MLX 0.31.2 to 0.32.5. Lambdas are spelled three ways and tail calls drop
+frames, so each pattern is searched in all of a thread's frames, outermost first.
+"""
+
+import re
+from enum import Enum
+
+
+class Doing(str, Enum):
+    FENCE_SPIN = "spinning in Fence::wait"
+    FENCE_SLOW = "waiting for the GPU in a fence"
+    CUDA_WAIT = "waiting for a CUDA event"
+    JACCL_POLL = "polling JACCL"
+    JACCL_INIT = "joining the JACCL group"
+    ACCEPTING = "waiting for its neighbour to connect"
+    DIALLING = "dialling its neighbour"
+    WORKER_BUSY = "socket worker polling"
+    WORKER_IDLE = "socket worker idle"
+    # Seen in an excerpt that ends at the worker's own frame.
+    WORKER = "socket worker"
+    ALL_REDUCE = "in all_sum"
+    ALL_GATHER = "in all_gather"
+    SEND = "in send"
+    RECV = "in recv"
+    SYNCHRONIZE = "in synchronize under eval"
+    EVAL_WAIT = "waiting in eval"
+    STREAM_IDLE = "stream thread idle"
+    STREAM_BUSY = "stream thread computing"
+    OTHER = "outside MLX"
+
+
+WORKERS = (Doing.WORKER_BUSY, Doing.WORKER_IDLE, Doing.WORKER)
+RING_OPS = (Doing.ALL_REDUCE, Doing.ALL_GATHER, Doing.SEND, Doing.RECV)
+JOINING = (Doing.ACCEPTING, Doing.DIALLING, Doing.JACCL_INIT)
+
+_BLOCKED = r"cond_wait|cvwait|condition_variable::(?:__do_timed_)?wait|futex_abstimed"
+_PATTERNS = (
+    # metal/fence.cpp. In 0.31.2 the slow wait has the same lambda, and only the leaf differs.
+    (Doing.FENCE_SLOW, (r"Fence::wait\b", rf"waitUntilSignaledValue|{_BLOCKED}")),
+    (Doing.FENCE_SLOW, (r"Event::wait\(mlx::core::Stream\)",)),
+    (Doing.FENCE_SPIN, (r"core::Fence::wait\b",)),
+    # cuda/event.cu
+    (Doing.CUDA_WAIT, (r"cu::AtomicEvent::wait|cu::event_wait",)),
+    # jaccl/mesh_impl.h, ring_impl.h and tcp.cpp
+    (Doing.JACCL_INIT, (r"jaccl::TCPSocket::(?:accept|connect)|jaccl::SideChannel::SideChannel",)),
+    (Doing.JACCL_POLL, (r"jaccl::(?:MeshImpl|RingImpl)::|jaccl::Connection::poll|tbt_poll_cq",)),
+    # ring/ring.cpp and distributed/utils.cpp
+    (Doing.ACCEPTING, (r"accept_connections|detail::TCPSocket::accept",)),
+    (Doing.DIALLING, (r"make_connections|detail::TCPSocket::connect",)),
+    (Doing.WORKER_IDLE, (r"SocketThread::worker", _BLOCKED)),
+    (Doing.WORKER_BUSY, (r"SocketThread::worker", r"recv|send|mutex|lock|errno|error|cerror")),
+    (Doing.WORKER, (r"SocketThread::worker",)),
+    (Doing.ALL_REDUCE, (r"RingGroup::all_reduce",)),
+    (Doing.ALL_GATHER, (r"RingGroup::all_gather",)),
+    (Doing.SEND, (r"RingGroup::send\b",)),
+    (Doing.RECV, (r"RingGroup::recv\b",)),
+    # transforms.cpp and scheduler.h
+    (Doing.SYNCHRONIZE, (r"core::eval_impl", r"synchronize")),
+    (Doing.EVAL_WAIT, (r"core::(?:array|Event)::wait\b",)),
+    (Doing.EVAL_WAIT, (r"core::eval_impl", _BLOCKED)),
+    (Doing.STREAM_IDLE, (r"StreamThread::thread_fn", _BLOCKED)),
+    (Doing.STREAM_BUSY, (r"StreamThread::thread_fn",)),
+)
+_COMPILED = [(doing, [re.compile(part) for part in parts]) for doing, parts in _PATTERNS]
+_JACCL_CALL = re.compile(r"jaccl::(?:Mesh|Ring)\w+::(all_reduce|all_gather|send|recv)")
+
+# Frames that mean a cause when the process crashed in them.
+CRASH_FRAMES = (
+    ("jaccl-no-device", re.compile(r"ibv_reg_mr|register_to_protection_domain")),
+    ("jaccl-driver-crash", re.compile(r"tbt_post_(?:recv|send)|jaccl::(?:Mesh|Ring)Impl::")),
+    # metal/eval.cpp up to 0.31.2. The reason went to stderr only.
+    ("gpu-watchdog", re.compile(r"gpu::check_error")),
+)
+
+
+def classify(frames: tuple[str, ...]) -> Doing:
+    for doing, parts in _COMPILED:
+        rest = iter(frames)
+        if all(any(part.search(frame) for frame in rest) for part in parts):
+            return doing
+    return Doing.OTHER
+
+
+def jaccl_call(frames: tuple[str, ...]) -> str:
+    match = _JACCL_CALL.search("\n".join(frames))
+    return match[1] if match else ""

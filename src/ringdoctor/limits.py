@@ -1,0 +1,12 @@
+"""Sizes past which input is refused. docs/limits.md lists them for users."""
+
+MIB = 1024 * 1024
+
+MAX_RANKS = 1024
+MAX_CONNECTIONS_PER_RANK = 64
+MAX_HOSTFILE_BYTES = 4 * MIB
+MAX_JSON_DEPTH = 32
+MAX_LOG_BYTES = 16 * 1024 * MIB
+MAX_BUNDLE_BYTES = 256 * MIB
+MAX_OUTPUT_BYTES = 8 * MIB
+MAX_PROBE_BYTES = 2048 * MIB

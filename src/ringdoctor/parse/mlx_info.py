@@ -1,0 +1,34 @@
+"""What `node/mlx_info.py` prints."""
+
+import msgspec
+
+
+class Distribution(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+    tag: str = ""
+    recorded_sha256: str = ""
+
+
+class MlxInfo(msgspec.Struct, frozen=True):
+    python: str
+    version: str = ""
+    gpu: str = ""
+    library: str = ""
+    sha256: str = ""
+    distributions: tuple[Distribution, ...] = ()
+    error: str = ""
+
+    @property
+    def backends(self) -> list[Distribution]:
+        """The wheels that ship libmlx. On Linux two may claim the same file."""
+        return [found for found in self.distributions if found.recorded_sha256]
+
+    @property
+    def backend(self) -> Distribution | None:
+        owners = [found for found in self.backends if found.recorded_sha256 == self.sha256]
+        return next(iter(owners or self.backends), None)
+
+
+def parse_mlx_info(text: str) -> MlxInfo:
+    return msgspec.json.decode(text.strip().rpartition("\n")[2], type=MlxInfo)

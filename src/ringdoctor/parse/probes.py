@@ -1,0 +1,106 @@
+"""What a dial and `node/ring_probe.py` report."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+
+class Dial(msgspec.Struct, frozen=True):
+    # How far it got: connect, nonce, small, bulk or done.
+    stage: str
+    errno: str = ""
+    source: str = ""
+    rtt_ms: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.stage == "done"
+
+
+class Shape(msgspec.Struct, frozen=True):
+    """The work of the fence probe."""
+
+    rows: int
+    dim: int
+    layers: int
+    dtype: str
+    scalar_allsum: bool
+    max_s: float
+    # 0 means until the time is up.
+    iters: int = 0
+    idle_s: float = 0.0
+
+    @property
+    def message_bytes(self) -> int:
+        return self.rows * self.dim * (2 if self.dtype == "float16" else 4)
+
+
+class ProbeRun(msgspec.Struct, frozen=True):
+    """One run of the probe, as the controller planned it and saw it end."""
+
+    fabric: str
+    # measure, remeasure, narrow or stress.
+    purpose: str
+    hosts: tuple[str, ...]
+    # Each probe rank's number in the user's job.
+    ranks: tuple[int, ...]
+    fence: Shape | None
+    fast_synch: bool
+    # done, stalled, crashed, lost or port-taken.
+    outcome: str = "done"
+    interrupted: bool = False
+    # The probe ranks that had ended before the controller stepped in, in that order.
+    exited: tuple[int, ...] = ()
+
+
+class ProbeEvent(msgspec.Struct, frozen=True):
+    event: str
+    pid: int = 0
+    fast_synch: bool = False
+    size_bytes: int = 0
+    rounds: int = 0
+    median_s: float = 0.0
+    wrong: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    step_ms: dict[str, float] = {}
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class RankOutput:
+    all_sums: dict[int, ProbeEvent]
+    # The newest of each other kind.
+    last: dict[str, ProbeEvent]
+
+    @property
+    def fence(self) -> ProbeEvent | None:
+        return self.last.get("fence") or self.last.get("progress")
+
+    @property
+    def wrong(self) -> int:
+        return sum(event.wrong for event in [*self.all_sums.values(), self.fence] if event)
+
+
+def parse_dial(text: str) -> Dial:
+    return msgspec.json.decode(text, type=Dial)
+
+
+def parse_probe_run(text: str) -> ProbeRun:
+    return msgspec.json.decode(text, type=ProbeRun)
+
+
+def parse_probe_event(line: str) -> ProbeEvent | None:
+    """None for a line that something else in the interpreter printed."""
+    try:
+        return msgspec.json.decode(line, type=ProbeEvent)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def parse_rank_output(text: str) -> RankOutput:
+    events = [event for event in map(parse_probe_event, text.splitlines()) if event]
+    return RankOutput(
+        all_sums={e.size_bytes: e for e in events if e.event == "all_sum" and e.median_s > 0},
+        last={event.event: event for event in events},
+    )

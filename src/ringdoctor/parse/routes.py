@@ -1,0 +1,49 @@
+"""Which interface reaches an address, and which MAC answered for it."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from ringdoctor.errors import ParseError
+from ringdoctor.parse.interfaces import normal_mac
+from ringdoctor.parse.system import required
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    address: str
+    mac: str
+    interface: str
+
+
+class _LinuxRoute(msgspec.Struct):
+    dev: str
+
+
+class _LinuxNeighbour(msgspec.Struct):
+    dst: str
+    dev: str
+    lladdr: str = ""
+
+
+def parse_route_get(text: str) -> str:
+    """Read macOS `route -n get ADDRESS`, which exits 0 even when there is no route."""
+    return required(r"interface: (\S+)", text, "'interface:' line")[1]
+
+
+def parse_ip_route(text: str) -> str:
+    return msgspec.json.decode(text, type=list[_LinuxRoute])[0].dev
+
+
+def parse_arp(text: str) -> list[Neighbour]:
+    """Read macOS `arp -an`. It can print nothing at all although the table is full."""
+    rows = re.findall(r"\(([\d.]+)\) at (\S+) on (\w+)", text)
+    if not rows:
+        raise ParseError("no entry")
+    return [Neighbour(ip, normal_mac(mac), name) for ip, mac, name in rows if ":" in mac]
+
+
+def parse_ip_neigh(text: str) -> list[Neighbour]:
+    rows = msgspec.json.decode(text, type=list[_LinuxNeighbour])
+    return [Neighbour(row.dst, row.lladdr.lower(), row.dev) for row in rows if row.lladdr]

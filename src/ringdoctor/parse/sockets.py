@@ -1,0 +1,155 @@
+"""TCP sockets: `ss` on Linux; `lsof`, `netstat` and `nettop` on macOS."""
+
+import re
+from dataclasses import dataclass
+
+from ringdoctor.cluster.model import WILDCARD, Endpoint
+from ringdoctor.errors import ParseError
+
+ESTABLISHED = "ESTABLISHED"
+LISTEN = "LISTEN"
+SYN_SENT = "SYN_SENT"
+CLOSE_WAIT = "CLOSE_WAIT"
+CLOSED = "CLOSED"
+# What is left on the side that closed first.
+CLOSED_FIRST = ("TIME_WAIT", "FIN_WAIT_1", "FIN_WAIT_2")
+
+NOWHERE = Endpoint(WILDCARD, 0)
+_SS_ROW = re.compile(r"(?m)^([A-Z][A-Z\d-]+) +(\d+) +(\d+) +(\S+:\S+) +(\S+:\S+)(.*(?:\n\t.*)?)")
+
+
+@dataclass(frozen=True)
+class Socket:
+    local: Endpoint
+    peer: Endpoint
+    state: str
+    recv_queue: int = 0
+    send_queue: int = 0
+    pid: int | None = None
+    process: str = ""
+    inode: int = 0
+    # None where the tool gives no counters.
+    received_bytes: int | None = None
+    sent_bytes: int | None = None
+    # The rest is known on Linux only.
+    since_received_s: float | None = None
+    since_sent_s: float | None = None
+    retransmits: int = 0
+    peer_window_open: bool | None = None
+
+    def __str__(self) -> str:
+        retrying = f", retransmitted {self.retransmits} times" if self.retransmits else ""
+        return (
+            f"{self.local} -> {self.peer} {self.state}, "
+            f"Recv-Q {self.recv_queue}, Send-Q {self.send_queue}{retrying}"
+        )
+
+
+def parse_ss(text: str) -> list[Socket]:
+    """Read `ss -tan` with any of -p, -i, -e and -o."""
+    if not text.startswith("State"):
+        raise ParseError("no header")
+    return [_ss_socket(*row) for row in _SS_ROW.findall(text)]
+
+
+def _ss_socket(state: str, recv_q: str, send_q: str, local: str, peer: str, rest: str) -> Socket:
+    numbers = dict(re.findall(r"\b([a-z_]+)[:=](\d+)\b", rest))
+    process = re.search(r'users:\(\("([^"]*)"', rest)
+    timer = re.search(r"timer:\(on,[^,]*,(\d+)\)", rest)
+    # ss leaves out every counter that is zero.
+    counted = "rto" in numbers
+    return Socket(
+        local=_endpoint(local, ":"),
+        peer=_endpoint(peer, ":"),
+        state={"ESTAB": ESTABLISHED, "UNCONN": CLOSED}.get(state, state.replace("-", "_")),
+        recv_queue=int(recv_q),
+        send_queue=int(send_q),
+        pid=int(numbers["pid"]) if "pid" in numbers else None,
+        process=process[1] if process else "",
+        inode=int(numbers.get("ino", 0)),
+        received_bytes=int(numbers.get("bytes_received", 0)) if counted else None,
+        # Not bytes_sent, which grows with every retransmission into a dead link.
+        sent_bytes=int(numbers.get("bytes_acked", 0)) if counted else None,
+        since_received_s=int(numbers.get("lastrcv", 0)) / 1000 if counted else None,
+        since_sent_s=int(numbers.get("lastsnd", 0)) / 1000 if counted else None,
+        retransmits=int(timer[1]) if timer else 0,
+        peer_window_open=True if int(numbers.get("snd_wnd", 0)) > 0 else None,
+    )
+
+
+def parse_lsof_sockets(text: str) -> list[Socket]:
+    """Read `lsof -F` with the fields p, f, n and T, and perhaps c. No match prints nothing."""
+    if text.strip() and not re.match(r"p\d+\s", text):
+        raise ParseError("no process record")
+    sockets = []
+    for record in re.split(r"(?m)^(?=p\d+$)", text)[1:]:
+        head, *files = re.split(r"(?m)^f(?=\w+$)", record)
+        name = re.search(r"(?m)^c(.*)", head)
+        for file in files:
+            ends = re.search(r"(?m)^n(\S+?:[\d*]+)(?:->(\S+))?$", file)
+            info = dict(re.findall(r"(?m)^T(\w+)=(\S+)", file))
+            if ends and "ST" in info:
+                sockets.append(
+                    Socket(
+                        local=_endpoint(ends[1], ":"),
+                        peer=_endpoint(ends[2], ":") if ends[2] else NOWHERE,
+                        state=info["ST"],
+                        recv_queue=int(info.get("QR", 0)),
+                        send_queue=int(info.get("QS", 0)),
+                        pid=int(head.split()[0][1:]),
+                        process=name[1] if name else "",
+                    )
+                )
+    return sockets
+
+
+def parse_netstat(text: str) -> list[Socket]:
+    """Read `netstat -anvb -p tcp` of macOS 13 to 27. On 27 it may list nothing at all."""
+    header = re.search(r"(?m)^Proto .*\(state\)(.*)", text)
+    rows = re.findall(r"(?m)^tcp\d* +(\d+) +(\d+) +(\S+) +(\S+) +([A-Z_\d]+) +(.*)", text)
+    if not header or not rows:
+        raise ParseError("no TCP rows")
+    columns = header[1].split()
+    sockets = []
+    for recv_q, send_q, local, peer, state, rest in rows:
+        values = dict(zip(columns, rest.split(), strict=False))
+        # A process name may hold spaces, but exactly eight fields follow its pid.
+        owner = " ".join(rest.split()[4:-8]) if "process:pid" in values else values["pid"]
+        process, _, pid = owner.rpartition(":")
+        sockets.append(
+            Socket(
+                local=_endpoint(local, "."),
+                peer=_endpoint(peer, "."),
+                state=state,
+                recv_queue=int(recv_q),
+                send_queue=int(send_q),
+                pid=int(pid),
+                process=process,
+                received_bytes=int(values["rxbytes"]) if "rxbytes" in values else None,
+                sent_bytes=int(values["txbytes"]) if "txbytes" in values else None,
+            )
+        )
+    return sockets
+
+
+def parse_nettop(text: str) -> list[Socket]:
+    """Read `nettop -n -x -L 1 -m tcp -J bytes_in,bytes_out`, which gives counters alone."""
+    rows = re.findall(r"tcp4 (\S+:\d+)<->(\S+:\d+),(\d+),(\d+)", text)
+    if not rows:
+        raise ParseError("no TCP rows")
+    return [
+        Socket(
+            _endpoint(local, ":"),
+            _endpoint(peer, ":"),
+            ESTABLISHED,
+            received_bytes=int(received),
+            sent_bytes=int(sent),
+        )
+        for local, peer, received, sent in rows
+    ]
+
+
+def _endpoint(text: str, separator: str) -> Endpoint:
+    address, _, port = text.rpartition(separator)
+    address = address.partition("%")[0].strip("[]").removeprefix("::ffff:")
+    return Endpoint(WILDCARD if address in ("*", "::") else address, 0 if port == "*" else int(port))

@@ -1,0 +1,204 @@
+"""Stack dumps of `sample`, pystack, gdb and py-spy, whole or in the excerpts that people paste."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from ringdoctor.knowledge.frames import RING_OPS, WORKERS, Doing, classify, jaccl_call
+from ringdoctor.text import plain
+
+_MAX_FRAME_CHARS = 1000
+# A pasted dump may have a quote mark or a log's prefix before each line, so none is anchored.
+_SAMPLE_THREAD = re.compile(r"(?<!\d)(\d{1,9}) Thread_(\d+)")
+_SAMPLE_FRAME = re.compile(r"(?<!\S)(\d{1,9}) (\S.*?)  \(in ")
+_PYSTACK_THREAD = re.compile(r"Traceback for thread (\d+)")
+_PYSTACK_FRAME = re.compile(r'\((C|Python)\) File "([^"]*)", line (\d+), in (.*)')
+_GDB_THREAD = re.compile(r"Thread \d+ \((?:Thread \w+ \()?(?:LWP|process) (\d+)")
+_GDB_FRAME = re.compile(r"#\d+ +(?:0x\w+ in )?(.*)")
+_PY_SPY_THREAD = re.compile(r"Thread (\w+) \((?:idle|active)")
+_PY_SPY_LINE = re.compile(r"(?<!\S)(\S+) \(([^()]+\.py|<\w+>):(\d+)\)")
+_PROCESS = re.compile(r"Analysis of sampling .{0,99}\(pid \d+\)|Process \d+: ")
+_SAMPLE_END = re.compile(r"Total number in stack|Sort by top of stack|Binary Images:")
+_LIBRARY_PATH = re.compile(r"site-packages/|/lib/python|^<frozen")
+
+
+@dataclass(frozen=True)
+class ThreadStack:
+    # Outermost first. For `sample`, the path that was seen most.
+    frames: tuple[str, ...]
+    # Python frames as `file:line in function`, outermost first.
+    python: tuple[str, ...] = ()
+    # The share of `sample`'s samples that agree on what it is doing.
+    share: float = 1.0
+
+    @cached_property
+    def doing(self) -> Doing:
+        return classify(self.frames)
+
+
+@dataclass(frozen=True)
+class Dump:
+    """One process."""
+
+    threads: tuple[ThreadStack, ...]
+    # Whether every thread is shown. py-spy leaves out those that Python did not start.
+    whole: bool
+
+    def find(self, *doings: Doing) -> list[ThreadStack]:
+        return [thread for thread in self.threads if thread.doing in doings]
+
+    @property
+    def is_mlx(self) -> bool:
+        return any(thread.doing is not Doing.OTHER for thread in self.threads)
+
+    @property
+    def workers(self) -> int:
+        return len(self.find(*WORKERS))
+
+    @property
+    def polling_workers(self) -> list[int]:
+        """Their positions among the workers, oldest first."""
+        # In a whole dump, a worker that is not in its condition wait is running its loop.
+        busy = (Doing.WORKER_BUSY, Doing.WORKER) if self.whole else (Doing.WORKER_BUSY,)
+        return [n for n, worker in enumerate(self.find(*WORKERS)) if worker.doing in busy]
+
+    @property
+    def call(self) -> str:
+        """The collective that the rank is in, if any."""
+        for thread in self.threads:
+            if thread.doing in RING_OPS:
+                return thread.doing.value.removeprefix("in ")
+            if thread.doing is Doing.JACCL_POLL:
+                return jaccl_call(thread.frames).replace("all_reduce", "all_sum")
+        return ""
+
+    @property
+    def python_line(self) -> str:
+        """The innermost line of the thread that drives MLX, and the user's own line above it."""
+        threads = [thread for thread in self.threads if thread.python]
+        driving = [t for t in threads if t.doing is not Doing.OTHER or "mlx" in "".join(t.python)]
+        lines = max(driving or threads[:1], key=lambda t: len(t.python), default=None)
+        if lines is None:
+            return ""
+        own = [line for line in lines.python if not _LIBRARY_PATH.search(line)]
+        inner = lines.python[-1]
+        return inner if not own or own[-1] == inner else f"{inner}, called from {own[-1]}"
+
+
+def parse_dumps(text: str) -> list[Dump]:
+    """A text may hold the dumps of several processes."""
+    lines = [line[:_MAX_FRAME_CHARS] for line in plain(text).split("\n")]
+    starts = [0, *(n for n, line in enumerate(lines) if _PROCESS.search(line)), len(lines)]
+    dumps = [_parse_dump(lines[start:end]) for start, end in zip(starts, starts[1:], strict=False)]
+    return [dump for dump in dumps if dump.threads]
+
+
+def _parse_dump(lines: list[str]) -> Dump:
+    text = "\n".join(lines)
+    if _SAMPLE_FRAME.search(text):
+        end = next((n for n, line in enumerate(lines) if _SAMPLE_END.search(line)), None)
+        sections = _sections(lines[:end], _SAMPLE_THREAD)
+        threads = [thread for section in sections for thread in _sample_threads(section)]
+        whole = "Call graph:" in text and end is not None
+    elif _PYSTACK_FRAME.search(text):
+        threads = [_pystack_thread(section) for section in _sections(lines, _PYSTACK_THREAD)]
+        whole = "ThreadPool::" in text and bool(_PYSTACK_THREAD.search(text))
+    elif _GDB_THREAD.search(text) or re.search(r"#\d+ +0x\w+ in ", text):
+        threads = [_gdb_thread(section) for section in _sections(lines, _GDB_THREAD)]
+        whole = "ThreadPool::" in text and bool(_GDB_THREAD.search(text))
+    elif _PY_SPY_THREAD.search(text):
+        threads = [_py_spy_thread(section) for section in _sections(lines, _PY_SPY_THREAD)[1:]]
+        whole = False
+    else:
+        threads, whole = _excerpt_threads(lines), False
+    return Dump(tuple(thread for thread in threads if thread.frames or thread.python), whole)
+
+
+def _sections(lines: list[str], heading: re.Pattern[str]) -> list[list[str]]:
+    """The lines under each thread's heading, oldest thread first."""
+    sections: list[tuple[int, list[str]]] = [(-1, [])]
+    for line in lines:
+        if match := heading.search(line):
+            number = match[match.lastindex or 0]
+            sections.append((int(number[:18]) if number.isdecimal() else 0, []))
+        else:
+            sections[-1][1].append(line)
+    return [section for _, section in sorted(sections, key=lambda pair: pair[0])]
+
+
+def _sample_threads(lines: list[str]) -> list[ThreadStack]:
+    """Depth is the column of the count, and a frame's count includes its children's."""
+    trees: list[Counter[tuple[str, ...]]] = []
+    path: list[tuple[int, tuple[str, ...]]] = []
+    for match in filter(None, map(_SAMPLE_FRAME.search, lines)):
+        while path and path[-1][0] >= match.start():
+            path.pop()
+        if not path:
+            trees.append(Counter())
+        above = path[-1][1] if path else ()
+        # The innermost frames tell what it does, and a bound keeps deep recursion cheap.
+        frames = (*above[-40:], match[2])
+        trees[-1][frames] += int(match[1])
+        trees[-1][above] -= int(match[1])
+        path.append((match.start(), frames))
+    return [_commonest(+tree) for tree in trees if +tree]
+
+
+def _commonest(paths: Counter[tuple[str, ...]]) -> ThreadStack:
+    doings = {frames: classify(frames) for frames in paths}
+    totals: Counter[Doing] = Counter()
+    for frames, count in paths.items():
+        totals[doings[frames]] += count
+    doing, count = totals.most_common(1)[0]
+    frames = max((f for f in paths if doings[f] is doing), key=paths.__getitem__)
+    return ThreadStack(frames, share=count / paths.total())
+
+
+def _pystack_thread(lines: list[str]) -> ThreadStack:
+    found = [match.groups() for match in map(_PYSTACK_FRAME.search, lines) if match]
+    return ThreadStack(
+        frames=tuple(name.rsplit(" (/", 1)[0] for kind, _, _, name in found if kind == "C"),
+        python=tuple(f"{file}:{n} in {name}" for kind, file, n, name in found if kind == "Python"),
+    )
+
+
+def _gdb_thread(lines: list[str]) -> ThreadStack:
+    found = [match[1] for match in map(_GDB_FRAME.search, lines) if match]
+    return ThreadStack(tuple(re.split(r" \(\w*[=)]| from /", f)[0] for f in reversed(found)))
+
+
+def _py_spy_thread(lines: list[str]) -> ThreadStack:
+    matches = [(line.strip(), _PY_SPY_LINE.search(line)) for line in reversed(lines)]
+    return ThreadStack(
+        frames=tuple(line for line, match in matches if line and not match),
+        python=tuple(f"{m[2]}:{m[3]} in {m[1]}" for _, m in matches if m),
+    )
+
+
+# A frame that belongs to one kind of thread only, so that a second one starts another thread.
+_THREAD_MARK = re.compile(r"SocketThread::worker|core::Fence::wait|RingGroup::|jaccl::|array::wait")
+_FRAME_LIKE = re.compile(r"\w::[\w(~]|^\W*-\[\w|\((?:in )?lib|__(?:recvfrom|sendto|psynch)|cond_wait")
+_LEAF = re.compile(r"waitUntilSignaledValue|cond_wait|cvwait|condition_variable|nanosleep|recv|contents")
+
+
+def _excerpt_threads(lines: list[str]) -> list[ThreadStack]:
+    """Frames with no tool's framing: in either order, split by blank lines or not at all."""
+    blocks: list[list[str]] = [[]]
+    mark = ""
+    for line in lines:
+        frames = [part.strip() for part in re.split("→|->|←|<-", line)]
+        found = _THREAD_MARK.search(line)
+        repeats = found and found[0] == mark == "SocketThread::worker"
+        if not _FRAME_LIKE.search(line) or (found and mark and (found[0] != mark or repeats)):
+            blocks.append([])
+            mark = ""
+        if _FRAME_LIKE.search(line):
+            blocks[-1] += frames
+            mark = found[0] if found else mark
+    return [ThreadStack(_outermost_first(block)) for block in blocks if block]
+
+
+def _outermost_first(frames: list[str]) -> tuple[str, ...]:
+    starts_at_leaf = _LEAF.search(frames[0]) and not _THREAD_MARK.search(frames[0])
+    return tuple(frames[::-1] if starts_at_leaf else frames)

@@ -1,0 +1,78 @@
+"""Thunderbolt cables and the RDMA devices on them."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from ringdoctor.errors import ParseError
+from ringdoctor.parse.system import required
+
+
+@dataclass(frozen=True)
+class Receptacle:
+    # N is the hardware port "Thunderbolt N".
+    number: str
+    uuid: str
+    # The bus at the cable's other end, if that is a Mac.
+    peer_uuid: str
+    # The link's speed when connected, else the most that the port can do.
+    speed_gbps: int
+
+
+class _Tag(msgspec.Struct):
+    receptacle_id_key: str = ""
+    current_speed_key: str = ""
+
+
+class _Device(msgspec.Struct):
+    domain_uuid_key: str = ""
+    receptacle_1_tag: _Tag = msgspec.field(default_factory=_Tag)
+    items: list["_Device"] = msgspec.field(default_factory=list, name="_items")
+
+
+class _Profile(msgspec.Struct):
+    buses: list[_Device] = msgspec.field(name="SPThunderboltDataType")
+
+
+def parse_thunderbolt(text: str) -> list[Receptacle]:
+    """Read `system_profiler SPThunderboltDataType -json`."""
+    receptacles = []
+    for bus in msgspec.json.decode(text, type=_Profile).buses:
+        speed = re.search(r"(\d+) Gb/s", bus.receptacle_1_tag.current_speed_key)
+        if bus.domain_uuid_key:
+            receptacles.append(
+                Receptacle(
+                    number=bus.receptacle_1_tag.receptacle_id_key,
+                    uuid=bus.domain_uuid_key,
+                    peer_uuid=_peer(bus.items),
+                    speed_gbps=int(speed[1]) if speed else 0,
+                )
+            )
+    if not receptacles:
+        raise ParseError("no Thunderbolt bus")
+    return receptacles
+
+
+def _peer(items: list[_Device]) -> str:
+    """Disks and docks have no domain, but a Mac may hang behind one."""
+    return next(filter(None, (item.domain_uuid_key or _peer(item.items) for item in items)), "")
+
+
+def parse_rdma_enabled(text: str) -> bool:
+    """Read `rdma_ctl status`."""
+    return required(r"\b(enabled|disabled)\b", text, "status")[1] == "enabled"
+
+
+def parse_ibv_devices(text: str) -> list[str]:
+    """With RDMA off, only the header is printed."""
+    required("node GUID", text, "header")
+    return re.findall(r"(?m)^ *(\w+)\s+[0-9a-f]{16}", text)
+
+
+def parse_ibv_devinfo(text: str) -> dict[str, str]:
+    """Each device's port state."""
+    blocks = re.split(r"(?m)^hca_id:\s*", text)[1:]
+    if not blocks:
+        raise ParseError("no device")
+    return {b.split()[0]: required(r"state:\s+(PORT_\w+)", b, "port state")[1] for b in blocks}
