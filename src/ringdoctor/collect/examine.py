@@ -118,7 +118,9 @@ class Observer:
     def _canary_if_harmless(self, node: Node, facts: Facts, terms: Examination) -> None:
         jobs = [job for job in facts.all_jobs if any(r.host == node.host for r in job.live)]
         if any(not job.is_stalled or job.stall_s < terms.stall_seconds for job in jobs):
-            node.evidence.skip("gpu", "no canary is run beside a job that may be working", node.host)
+            node.evidence.skip(
+                "gpu", "no canary is run beside a job that may be working", node.host
+            )
             return
         find_interpreter(node, self.fleet.access.python)
         mlx = Facts(node.evidence).nodes[node.host].mlx
@@ -135,7 +137,9 @@ def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) ->
         return False
     on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
     # On a Mac a fence spin looks like computing until it is sampled.
-    suspicious = job.is_stalled or job.doing(Activity.WAITING) or (on_mac and job.doing(Activity.COMPUTING))
+    suspicious = (
+        job.is_stalled or job.doing(Activity.WAITING) or (on_mac and job.doing(Activity.COMPUTING))
+    )
     remaining_s = max(stall_seconds, STALL_PROOF_S) - job.stall_s
     patience_s = _MAC_PATIENCE_S if on_mac else _PATIENCE_S + STALL_PROOF_S
     return not suspicious or remaining_s <= 0 or remaining_s + watched_s > patience_s

@@ -28,7 +28,9 @@ _HOSTFILE = re.compile(
             | \{ \s* \W(?:backend|envs|hosts)\W"""
 )
 # What a paste from a terminal or a page puts around a file.
-_WRAPPING = re.compile(r"(?m)^(?:```.*|\S{0,60} ?\S{0,60} ?[$%#] (?:cat|less|more) .*|.{0,80}[$%] ?)$")
+_WRAPPING = re.compile(
+    r"(?m)^(?:```.*|\S{0,60} ?\S{0,60} ?[$%#] (?:cat|less|more) .*|.{0,80}[$%] ?)$"
+)
 
 
 def read_input(name: str) -> Evidence | Capture:

@@ -80,7 +80,9 @@ class Node:
     def read(self, source: str, key: str = "", **options: object) -> Asked:
         return Asked(source, key, "", self.agent.request("read", 0, None, **options))
 
-    def ask(self, source: str, op: str, key: str = "", wait_s: float = 0, **fields: object) -> Asked:
+    def ask(
+        self, source: str, op: str, key: str = "", wait_s: float = 0, **fields: object
+    ) -> Asked:
         return Asked(source, key, "", self.agent.request(op, wait_s, None, **fields))
 
     def start_program(
@@ -134,6 +136,8 @@ class Node:
         error: str = "",
         files: dict[str, str] | None = None,
     ) -> Capture:
-        capture = Capture(self.host, source, key, command, clock_s(), status, text, error, files or {})
+        capture = Capture(
+            self.host, source, key, command, clock_s(), status, text, error, files or {}
+        )
         self.evidence.captures.append(capture)
         return capture

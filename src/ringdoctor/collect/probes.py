@@ -118,7 +118,10 @@ class ProbeRunner:
             variable, group = "MLX_HOSTFILE", [list(map(str, s.endpoints)) for s in fabric.stops]
             env["MLX_RING_VERBOSE"] = "1"
         else:
-            variable, group = "MLX_IBV_DEVICES", [list(map(list, m.rdma)) for m in self._cluster.members]  # type: ignore[arg-type]
+            variable, group = (
+                "MLX_IBV_DEVICES",
+                [list(map(list, m.rdma)) for m in self._cluster.members],
+            )  # type: ignore[arg-type]
             env["MLX_JACCL_COORDINATOR"] = str(fabric.stops[0].endpoints[0])
             if fabric.backend == "jaccl-ring":
                 env["MLX_JACCL_RING"] = "1"
@@ -211,7 +214,9 @@ class ProbeRunner:
             if time.monotonic() - self._progressed > self._plan.stall_s:
                 silent = [rank for rank in self._ranks if not _answers(rank.node)]
                 return "lost" if silent else "stalled"
-            on_progress({r.stop.rank: r.events["progress"] for r in self._ranks if "progress" in r.events})
+            on_progress(
+                {r.stop.rank: r.events["progress"] for r in self._ranks if "progress" in r.events}
+            )
         return self._failure() or "done"
 
     def _record(self, key: str, outcome: str) -> ProbeRun:

@@ -88,18 +88,23 @@ def _list_on_mac(node: Node, pids: set[int]) -> None:
     listing = node.run("ps", ["ps", "-axww", "-o", "pid=,ppid=,etime=,command="])
     (environments,) = node.record(asked)
     if environments.text.strip()[:1].isdigit():
-        pids |= {p for p, env in parse_ps_environments(environments.text).items() if "MLX_RANK" in env}
+        pids |= {
+            p for p, env in parse_ps_environments(environments.text).items() if "MLX_RANK" in env
+        }
 
     def relevant(text: str) -> str:
         rows = re.findall(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)", text)
         kept = [
             (int(pid), start + _scrubbed(command))
             for start, pid, command in rows
-            if int(pid) in pids or re.match(r"(?i)(?!\S*(?:ssh|sh) )(?:.*/)?(?:python|exo\b)", command)
+            if int(pid) in pids
+            or re.match(r"(?i)(?!\S*(?:ssh|sh) )(?:.*/)?(?:python|exo\b)", command)
         ]
         pids.update(pid for pid, _ in kept)
         # One row is kept whatever it is, to tell "none" from output that does not parse.
-        return "\n".join([row for _, row in kept] or [start + "…" for start, _, _ in rows[:1]] or [text])
+        return "\n".join(
+            [row for _, row in kept] or [start + "…" for start, _, _ in rows[:1]] or [text]
+        )
 
     listing.scrub = relevant
     node.record(listing)
@@ -109,7 +114,9 @@ def _list_on_mac(node: Node, pids: set[int]) -> None:
 
 
 def _scrubbed(command: str) -> str:
-    ending = " --multiprocessing-fork" if "--multiprocessing-fork" in command[_COMMAND_CHARS:] else ""
+    ending = (
+        " --multiprocessing-fork" if "--multiprocessing-fork" in command[_COMMAND_CHARS:] else ""
+    )
     return without_secrets(command[:_COMMAND_CHARS]) + ending
 
 
@@ -160,7 +167,12 @@ def take_reading(node: Node, pids: Sequence[int], key: str, *, brief: bool = Fal
     # With no rank to ask about, launchd stands in, and the socket table is still read.
     some = _joined(pids or [1])
     captures = node.record(
-        node.run("ps-threads", ["ps", "-M", "-p", some], key, keep=r"(?m)^USER.*|^.*?:\d\d\.\d\d +[\d:.]+"),
+        node.run(
+            "ps-threads",
+            ["ps", "-M", "-p", some],
+            key,
+            keep=r"(?m)^USER.*|^.*?:\d\d\.\d\d +[\d:.]+",
+        ),
         node.run("ps-states", ["ps", "-o", "pid=,stat=,etime=", "-p", some], key),
         node.run("lsof", ["lsof", "-nP", "-a", "-p", some, "-iTCP", "-FpfnT", "-Tqs"], key),
         node.run("netstat", ["netstat", "-anvb", "-p", "tcp"], key),

@@ -21,7 +21,9 @@ _KEPT_PER_NEEDLE = 2000
 _MAX_REMEMBERED = 200_000
 _NEEDLES = [(n.encode(), re.compile(re.escape(n.encode()) + rb"[^\n]{0,160}")) for n in NEEDLES]
 # Numbers make lines look new, but an errno or an exit code does make them differ.
-_NUMBER = re.compile(rb"(?<!errno )(?<!error: )(?<!code )(?<!code -)(?<![0-9a-f])[0-9a-f]*[0-9][0-9a-f]*")
+_NUMBER = re.compile(
+    rb"(?<!errno )(?<!error: )(?<!code )(?<!code -)(?<![0-9a-f])[0-9a-f]*[0-9][0-9a-f]*"
+)
 
 
 class Sieve:

@@ -31,7 +31,9 @@ def sample_ranks(node: Node, ranks: Sequence[Rank], *, may_pause: bool) -> None:
                 why = last_line(capture.error or capture.text) or "it printed no stack"
                 advice = _permission_advice(node) if _REFUSED.search(capture.error) else ""
                 tool = os.path.basename(capture.command.removeprefix("sudo -n ").split()[0])
-                node.evidence.skip("stacks", f"{tool} failed on {rank.label}: {why}{advice}", node.host)
+                node.evidence.skip(
+                    "stacks", f"{tool} failed on {rank.label}: {why}{advice}", node.host
+                )
     if node.is_mac and not ("py-spy" in tools and node.sudo):
         node.evidence.skip("python-lines", "Python lines need py-spy and --sudo", node.host)
     elif not node.is_mac and not {"pystack", "gdb"} & tools.keys():

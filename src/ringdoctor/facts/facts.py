@@ -21,7 +21,6 @@ from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import Socket
 from ringdoctor.parse.stacks import parse_dumps
 
-
 # Where a rank that is gone may have said why.
 LAST_WORDS = ("exo-log", "crash-reports", "panic-reports")
 
@@ -51,7 +50,9 @@ class Facts:
 
     def links(self, fabric: Fabric) -> list[Link]:
         if fabric.name not in self._links:
-            self._links[fabric.name] = [find_link(h, self.nodes, self.captures) for h in fabric.hops]
+            self._links[fabric.name] = [
+                find_link(h, self.nodes, self.captures) for h in fabric.hops
+            ]
         return self._links[fabric.name]
 
     def connects(self, fabric: Fabric) -> bool:

@@ -108,7 +108,9 @@ def _place_runners(runners: list[Rank], node: NodeFacts) -> None:
             for port in (socket.local.port, socket.peer.port)
         }
         # A runner with no socket may be placed alone, and exo logs no hostfile for that.
-        fitting = [p for p in placements if ports & _ports(p) or (not ports and p is placements[-1])]
+        fitting = [
+            p for p in placements if ports & _ports(p) or (not ports and p is placements[-1])
+        ]
         if fitting and (ports or fitting[-1].size == 1):
             placement = fitting[-1]
             placements.remove(placement)

@@ -130,7 +130,9 @@ class Job:
             rank.neighbour(end.side)
             for rank in self.live
             for end in rank.ends
-            if (far := self.far_socket(rank, end)) and (far.inode or far.pid) and far.state == "ESTABLISHED"
+            if (far := self.far_socket(rank, end))
+            and (far.inode or far.pid)
+            and far.state == "ESTABLISHED"
         }
         missing = []
         for number in range(self.size):
@@ -195,7 +197,9 @@ class Job:
     def stall_s(self) -> float:
         """How long ranks have waited. A job may have idled long before they began to."""
         polled = [
-            thread.runnable_s or float("inf") for rank in self.live for thread in rank.polling_threads
+            thread.runnable_s or float("inf")
+            for rank in self.live
+            for thread in rank.polling_threads
         ]
         bound_s = float("inf") if self.known_stall_s else max(polled, default=float("inf"))
         return min(self.quiet_s or 0.0, bound_s)
@@ -242,7 +246,10 @@ def group_into_jobs(ranks: Sequence[Rank], around: Surroundings, known_stall_s: 
 
 
 def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
-    ends = {r: {(e.socket.local, e.socket.peer) for x in r.readings for e in r.ends_at(x)} for r in ranks}
+    ends = {
+        r: {(e.socket.local, e.socket.peer) for x in r.readings for e in r.ends_at(x)}
+        for r in ranks
+    }
     owners = {socket_key(rank.host, *pair): rank for rank in ranks for pair in ends[rank]}
     neighbours: dict[Rank, set[Rank]] = defaultdict(set)
     for rank in ranks:
@@ -288,7 +295,9 @@ def _number_by_position(group: list[Rank], cluster: Cluster | None) -> None:
     if any(rank.number is not None for rank in group):
         return
     ports = {
-        rank: min((local.port for (local, _), s in rank.inferred_sides.items() if s == LEFT), default=0)
+        rank: min(
+            (local.port for (local, _), s in rank.inferred_sides.items() if s == LEFT), default=0
+        )
         for rank in group
     }
     dialled = {p.port for r in group for (_, p), side in r.inferred_sides.items() if side == RIGHT}

@@ -91,7 +91,9 @@ class NodeFacts:
 
     def lacks(self, address: str) -> bool:
         """Whether it is known not to have the address."""
-        listens = (c for c in self.captures.all("listen", self.host) if c.key.startswith(f"{address}:"))
+        listens = (
+            c for c in self.captures.all("listen", self.host) if c.key.startswith(f"{address}:")
+        )
         if any(capture.error == "EADDRNOTAVAIL" for capture in listens):
             return True
         return bool(self.interfaces) and address not in self.owners and not is_loopback(address)

@@ -78,7 +78,9 @@ MESSAGES = (
     Message(
         "ring-oversize-transfer", _IO, "One ring transfer was 2 GiB or more", ("EINVAL",), "likely"
     ),
-    _echo("ring-connection-reset", _IO, "A ring connection was reset", ("ECONNRESET", "ECONNABORTED")),
+    _echo(
+        "ring-connection-reset", _IO, "A ring connection was reset", ("ECONNRESET", "ECONNABORTED")
+    ),
     _echo("ring-peer-unreachable", _IO, "A ring peer stopped answering", ("ETIMEDOUT", *NO_ROUTE)),
     _echo("ring-peer-closed", _IO, "A ring peer closed its end", ("EPIPE", "ENOTCONN")),
     _echo("ring-socket-error", _IO, "A ring socket failed with an errno of no known cause"),
@@ -106,38 +108,81 @@ MESSAGES = (
         "The program called sum_scatter, which the ring lacks, and its peers wait for it",
     ),
     # distributed/utils.cpp
-    _echo("ring-connect-refused", rf"\[ring\] {_CONNECT}", "The next rank was not listening", ("ECONNREFUSED",)),
-    _echo("ring-no-route", rf"\[ring\] {_CONNECT}", "A rank had no route to the next one", (*NO_ROUTE, "EPERM", "EACCES")),
-    _echo("ring-connect-timeout", rf"\[ring\] {_CONNECT}", "The next rank never answered", ("ETIMEDOUT",)),
+    _echo(
+        "ring-connect-refused",
+        rf"\[ring\] {_CONNECT}",
+        "The next rank was not listening",
+        ("ECONNREFUSED",),
+    ),
+    _echo(
+        "ring-no-route",
+        rf"\[ring\] {_CONNECT}",
+        "A rank had no route to the next one",
+        (*NO_ROUTE, "EPERM", "EACCES"),
+    ),
+    _echo(
+        "ring-connect-timeout",
+        rf"\[ring\] {_CONNECT}",
+        "The next rank never answered",
+        ("ETIMEDOUT",),
+    ),
     _echo("ring-init-stuck", rf"\[ring\] {_CONNECT}", "A rank could not connect to the next one"),
-    Message("ring-bind-failed", _BIND, "A rank does not have its hostfile address", ("EADDRNOTAVAIL",)),
+    Message(
+        "ring-bind-failed", _BIND, "A rank does not have its hostfile address", ("EADDRNOTAVAIL",)
+    ),
     Message("ring-bind-failed", _BIND, "A rank's port is taken", ("EADDRINUSE",)),
     Message("ring-bind-failed", _BIND, "A rank could not bind its hostfile address"),
     # jaccl/rdma.cpp, jaccl/tcp.cpp and _distributed_utils/config.py
-    Message("stale-ranks", _RTR, "An old rank still holds the RDMA queue pairs", ("EBUSY",), "likely"),
+    Message(
+        "stale-ranks", _RTR, "An old rank still holds the RDMA queue pairs", ("EBUSY",), "likely"
+    ),
     Message(
         "stale-ranks",
         r"\[jaccl\] (?:Couldn't create queue pair|Creating the queue pair failed)",
         "No RDMA queue pair is left, as when an old rank holds them",
         confidence="likely",
     ),
-    Message("jaccl-rtr-failed", _RTR, "An RDMA queue pair could not reach its peer", ("ETIMEDOUT",), blames_writer=False),
-    Message("jaccl-rtr-failed", _RTR, "An RDMA queue pair could not be made ready", blames_writer=False),
-    Message("jaccl-rtr-failed", r"\[jaccl\] No IPv4-mapped GID", "An RDMA port has no IPv4 address of its own"),
-    Message("jaccl-protection-domain", r"\[jaccl\] Couldn't allocate protection domain", "An RDMA device gave no protection domain"),
+    Message(
+        "jaccl-rtr-failed",
+        _RTR,
+        "An RDMA queue pair could not reach its peer",
+        ("ETIMEDOUT",),
+        blames_writer=False,
+    ),
+    Message(
+        "jaccl-rtr-failed", _RTR, "An RDMA queue pair could not be made ready", blames_writer=False
+    ),
+    Message(
+        "jaccl-rtr-failed",
+        r"\[jaccl\] No IPv4-mapped GID",
+        "An RDMA port has no IPv4 address of its own",
+    ),
+    Message(
+        "jaccl-protection-domain",
+        r"\[jaccl\] Couldn't allocate protection domain",
+        "An RDMA device gave no protection domain",
+    ),
     Message(
         "jaccl-no-device",
         r"\[jaccl\] Could not (?:find|open) device|does not seem to have RDMA enabled",
         "A node lacks the RDMA device that the job needs",
     ),
-    _echo("jaccl-connect-failed", rf"\[jaccl\] {_CONNECT}", "A rank could not reach rank 0's coordinator port"),
+    _echo(
+        "jaccl-connect-failed",
+        rf"\[jaccl\] {_CONNECT}",
+        "A rank could not reach rank 0's coordinator port",
+    ),
     _echo(
         "jaccl-peer-lost",
         r"\[jaccl\] (?:(?:Recv|Send) failed with errno=|Queue pair is in error state"
         r"|Work completion failed with status|Polling the completion queue failed)",
         "A JACCL peer went away, so the cause is on another rank",
     ),
-    Message("jaccl-post-failed", r"\[jaccl\] (?:Send|Recv) failed with error code", "Posting RDMA work failed"),
+    Message(
+        "jaccl-post-failed",
+        r"\[jaccl\] (?:Send|Recv) failed with error code",
+        "Posting RDMA work failed",
+    ),
     # metal/eval.cpp and metal/allocator.cpp, with macOS's own words.
     Message(
         "gpu-poisoned",
@@ -156,7 +201,11 @@ MESSAGES = (
         rf"|{_IOGPU}(?:Timeout|ImpactingInteractivity)",
         "macOS's GPU watchdog ended a rank, which may only have been waiting for a peer",
     ),
-    Message("metal-resource-limit", r"\[metal::malloc\] Resource limit \(\d+\) exceeded", "A rank holds more Metal buffers than allowed"),
+    Message(
+        "metal-resource-limit",
+        r"\[metal::malloc\] Resource limit \(\d+\) exceeded",
+        "A rank holds more Metal buffers than allowed",
+    ),
     Message(
         "gpu-kernel-panic",
         r"prepare count underflow\W+@IOGPU|panic\(cpu[^\n]{0,300}IOGPU",

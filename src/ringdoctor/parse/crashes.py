@@ -7,7 +7,9 @@ import msgspec
 
 from ringdoctor.text import plain
 
-_SIGNAL = re.compile(r"EXC_(?:BAD_ACCESS|CRASH|BREAKPOINT)\b.{0,20}?\b(SIG[A-Z]+)|\b(SIGSEGV|SIGBUS)\b")
+_SIGNAL = re.compile(
+    r"EXC_(?:BAD_ACCESS|CRASH|BREAKPOINT)\b.{0,20}?\b(SIG[A-Z]+)|\b(SIGSEGV|SIGBUS)\b"
+)
 _CRASHED_THREAD = re.compile(r"Thread \d+ Crashed.*\n((?:.*\S.*\n?){1,200})")
 
 

@@ -34,7 +34,9 @@ def parse_powermetrics(text: str) -> Gauge:
     """Read `powermetrics --samplers gpu_power`, as text or as a plist."""
     if "<plist" in text:
         # Despite its name, the GPU's freq_hz is in MHz.
-        frequency = required(r"<key>gpu</key>\s*<dict>\s*<key>freq_hz</key>\s*<real>([\d.]+)", text, "GPU")
+        frequency = required(
+            r"<key>gpu</key>\s*<dict>\s*<key>freq_hz</key>\s*<real>([\d.]+)", text, "GPU"
+        )
         power = re.search(r"<key>gpu_power</key>\s*<real>([\d.]+)", text)
     else:
         frequency = required(r"GPU (?:HW )?active frequency: *([\d.]+) MHz", text, "GPU frequency")

@@ -194,7 +194,11 @@ def _bridges_classified(
         ports = [by_name[name] for name in bridge.members if name in by_name]
         real = [port for port in ports if port.kind not in (VIRTUAL, VPN)]
         if not real:
-            return bridge if bridge.kind == THUNDERBOLT else replace(bridge, kind=VIRTUAL, host_only=True)
+            return (
+                bridge
+                if bridge.kind == THUNDERBOLT
+                else replace(bridge, kind=VIRTUAL, host_only=True)
+            )
         known = [port for port in real if port.kind != UNKNOWN]
         used = [port for port in known if port.live] or known
         return replace(
@@ -204,6 +208,8 @@ def _bridges_classified(
         )
 
     return [
-        classified(interface) if interface.members or interface.name in (bridges or ()) else interface
+        classified(interface)
+        if interface.members or interface.name in (bridges or ())
+        else interface
         for interface in interfaces
     ]

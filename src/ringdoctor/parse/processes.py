@@ -85,7 +85,9 @@ def parse_proc_states(files: dict[str, str]) -> dict[int, ProcessState]:
     states = {}
     for pid, entries in _by_pid_and_thread(files).items():
         threads = tuple(
-            _proc_thread(pid, tid, entries[tid]) for tid in sorted(entries) if "stat" in entries[tid]
+            _proc_thread(pid, tid, entries[tid])
+            for tid in sorted(entries)
+            if "stat" in entries[tid]
         )
         if "stat" in entries[pid] and any(thread.state != "Z" for thread in threads):
             inodes = re.findall(r"socket:\[(\d+)\]", " ".join(entries[0].values()))

@@ -152,4 +152,6 @@ def parse_nettop(text: str) -> list[Socket]:
 def _endpoint(text: str, separator: str) -> Endpoint:
     address, _, port = text.rpartition(separator)
     address = address.partition("%")[0].strip("[]").removeprefix("::ffff:")
-    return Endpoint(WILDCARD if address in ("*", "::") else address, 0 if port == "*" else int(port))
+    return Endpoint(
+        WILDCARD if address in ("*", "::") else address, 0 if port == "*" else int(port)
+    )

@@ -178,8 +178,12 @@ def _py_spy_thread(lines: list[str]) -> ThreadStack:
 
 # A frame that belongs to one kind of thread only, so that a second one starts another thread.
 _THREAD_MARK = re.compile(r"SocketThread::worker|core::Fence::wait|RingGroup::|jaccl::|array::wait")
-_FRAME_LIKE = re.compile(r"\w::[\w(~]|^\W*-\[\w|\((?:in )?lib|__(?:recvfrom|sendto|psynch)|cond_wait")
-_LEAF = re.compile(r"waitUntilSignaledValue|cond_wait|cvwait|condition_variable|nanosleep|recv|contents")
+_FRAME_LIKE = re.compile(
+    r"\w::[\w(~]|^\W*-\[\w|\((?:in )?lib|__(?:recvfrom|sendto|psynch)|cond_wait"
+)
+_LEAF = re.compile(
+    r"waitUntilSignaledValue|cond_wait|cvwait|condition_variable|nanosleep|recv|contents"
+)
 
 
 def _excerpt_threads(lines: list[str]) -> list[ThreadStack]:
