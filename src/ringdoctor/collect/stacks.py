@@ -54,7 +54,7 @@ def _ask(node: Node, rank: Rank, tools: dict[str, str], may_pause: bool) -> list
         argv = [tools["pystack"], "remote", "--no-color", "--native-all", pid]
         return [node.run("stacks", node.as_root(argv), pid, _PAUSE_LIMIT_S)]
     elif may_pause and "gdb" in tools:
-        argv = [tools["gdb"], "-nx", "-batch", "-readnever", "-iex", "set auto-load off"]
+        argv = [tools["gdb"], "-nx", "-batch", "-iex", "set auto-load off"]
         argv += ["-iex", "set debuginfod enabled off", "-p", pid, "-ex", "thread apply all bt 40"]
         asked.append(node.run("stacks", node.as_root(argv), pid, _PAUSE_LIMIT_S))
     if "py-spy" in tools and (node.sudo or not node.is_mac):
