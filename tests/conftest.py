@@ -1,0 +1,62 @@
+"""Fixtures for the tests that need the lab."""
+
+import contextlib
+import os
+import sys
+
+import pytest
+
+from tests.lab.cluster import Lab
+from tests.lab.installed import is_installed, lab_unavailable
+
+
+def _skip_or_fail(reason: str) -> None:
+    if os.environ.get("CI") == "true" and sys.platform == "linux":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def needs_lab() -> None:
+    if reason := lab_unavailable():
+        _skip_or_fail(reason)
+
+
+@pytest.fixture(scope="session")
+def running_labs(needs_lab):
+    """Gives the one lab with these arguments, and boots it on first use."""
+    labs: dict[str, Lab] = {}
+    with contextlib.ExitStack() as resources:
+
+        def running(*args, **options) -> Lab:
+            key = repr((args, sorted(options.items())))
+            if key not in labs:
+                lab = Lab(*args, **options)
+                for release in filter(None, lab.releases):
+                    if release == "lm" and not is_installed(release):
+                        pytest.skip("needs scripts/install-lab --with-mlx-lm")
+                    if not is_installed(release):
+                        _skip_or_fail(f"MLX {release} is missing: run scripts/install-lab")
+                labs[key] = resources.enter_context(lab)
+            return labs[key]
+
+        yield running
+
+
+@pytest.fixture
+def make_lab(running_labs):
+    """Takes the arguments of Lab. Tests share a lab, which is reset after each."""
+    with contextlib.ExitStack() as resets:
+
+        def make(*args, **options) -> Lab:
+            lab = running_labs(*args, **options)
+            resets.callback(lab.reset)
+            return lab
+
+        yield make
+
+
+@pytest.fixture
+def lab(make_lab) -> Lab:
+    """Four nodes, two fabrics and the newest MLX."""
+    return make_lab()

@@ -1,0 +1,266 @@
+"""A cluster of namespaces with real sshd and real MLX.
+
+A hub holds the bridges and runs the controller, so the real machine's network is never touched
+and several labs can use the same addresses at once. SSH runs over a link of its own from the hub
+to each node, which is no fabric and outlasts every fault on one.
+"""
+
+import contextlib
+import itertools
+import json
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tests.lab.doctor import Result, finish
+from tests.lab.image import Image, without_samplers
+from tests.lab.installed import CONTROLLER_BIN, lab_unavailable, system_tool
+from tests.lab.machine import SYSTEM_PATH, Machine, inner_pid
+from tests.lab.waiting import poll, wait_until
+
+__all__ = ["MANAGEMENT", "Lab", "Result", "lab_unavailable", "wait_until"]
+
+MANAGEMENT = "mgmt0"
+_REACH_NODES = ("check", "stress", "diagnose", "watch")
+_BOOT_PIDS = {1, 2}  # init, and the sshd that it starts
+
+
+class Lab:
+    """`user` logs in and runs the jobs. With the default, root, `guest` can log in as well."""
+
+    def __init__(
+        self,
+        nodes: int = 4,
+        fabrics: int = 2,
+        mlx: str | Sequence[str | None] | None = "newest",
+        samplers: bool = True,
+        shells: Mapping[int, str] | None = None,
+        user: str = "root",
+    ) -> None:
+        self.hosts = [f"node{index}" for index in range(nodes)]
+        self.fabrics = fabrics
+        self.user = user
+        self.machines: list[Machine] = []
+        self.jobs: list = []
+        self.releases = [mlx] * nodes if mlx is None or isinstance(mlx, str) else list(mlx)
+        self._samplers = samplers
+        self._shells = shells or {}
+        self._numbers = itertools.count()
+        self._undo: list[Callable[[], object]] = []
+        self._doctors: list[subprocess.Popen] = []
+
+    def __enter__(self) -> "Lab":
+        with contextlib.ExitStack() as resources:
+            # Not under /tmp, of which each machine has its own.
+            self.dir = Path(tempfile.mkdtemp(prefix="ring-lab-", dir="/var/tmp"))
+            resources.callback(shutil.rmtree, self.dir)
+            self.dir.chmod(0o755)
+            self.image = Image(self.dir, self.user)
+            self.ssh_config = self.image.ssh_config
+            self.home = self.image.home
+            self.python = str(self.image.venv / "bin/python")
+            self._boot(resources)
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def address(self, node: int, fabric: int = 0) -> str:
+        return f"10.{fabric + 1}.0.{node + 1}"
+
+    def management_address(self, node: int) -> str:
+        return f"10.255.{node}.2"
+
+    def interface(self, fabric: int = 0) -> str:
+        return f"eth{fabric}"
+
+    def switch_port(self, node: int, interface: str) -> str:
+        """The hub's end of a node's interface."""
+        return f"n{node}-{interface}"
+
+    def new_path(self, stem: str, suffix: str = "") -> Path:
+        """An unused name that the test, the hub and every node can see."""
+        return self.dir / f"{stem}-{next(self._numbers)}{suffix}"
+
+    def hostfile(
+        self, fabrics: Sequence[int] = (0,), nodes: Sequence[int] | None = None, **top_level: object
+    ) -> Path:
+        hosts = [
+            {"ssh": self.hosts[node], "ips": [self.address(node, fabric) for fabric in fabrics]}
+            for node in (range(len(self.hosts)) if nodes is None else nodes)
+        ]
+        whole = {"backend": "ring", "envs": [], "hosts": hosts, **top_level}
+        path = self.new_path("hosts", ".json")
+        path.write_text(json.dumps(whole if top_level else hosts))
+        return path
+
+    def sh(self, node: int, script: str, check: bool = True) -> subprocess.CompletedProcess:
+        """As root."""
+        return self.machines[node].sh(script, check)
+
+    def spawn(self, node: int, argv: Sequence, **popen) -> subprocess.Popen:
+        """As `user`, by default the lab's. `env` adds to the node's environment."""
+        return self.machines[node].spawn(argv, **{"user": self.user, **popen})
+
+    def hub(self, argv: Sequence = ()) -> list[str]:
+        return self.hub_machine.command(argv)
+
+    def start_doctor(
+        self, *args: object, on: int | None = None, json: bool = True, **popen
+    ) -> subprocess.Popen:
+        """`doctor.finish` turns the process into a Result."""
+        options = ["--json"] if json else []
+        if args[0] in _REACH_NODES:
+            options += ["-F", self.ssh_config]
+        argv = [CONTROLLER_BIN / "ringdoctor", args[0], *options, *args[1:]]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        machine = self.hub_machine if on is None else self.machines[on]
+        self._doctors.append(machine.spawn(argv, **{**pipes, "text": True, **popen}))
+        return self._doctors[-1]
+
+    def doctor(
+        self, *args: object, stdin: str | None = None, timeout: float = 120, **options
+    ) -> Result:
+        return finish(self.start_doctor(*args, **options), stdin, timeout)
+
+    def leftovers(self, settle_s: float = 5) -> list[str]:
+        """Processes and files on nodes that the test did not put there."""
+
+        def find() -> list[str]:
+            return [
+                f"{host}: {item}"
+                for node, host in enumerate(self.hosts)
+                for item in (*self._stray_processes(node), *self._stray_files(node))
+            ]
+
+        # An sshd outlives its client by a moment.
+        return [] if poll(lambda: not find(), settle_s) else find()
+
+    def on_reset(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def reset(self) -> None:
+        """End every process that was started since boot, and undo every fault."""
+        wait_until(self._kill_all, what="the lab's processes to end")
+        self.jobs.clear()
+        while self._undo:
+            self._undo.pop()()
+        for node, machine in enumerate(self.machines):
+            machine.spawned.clear()
+            for path in self._stray_files(node):
+                shutil.rmtree(machine.path(path), ignore_errors=True)
+                machine.path(path).unlink(missing_ok=True)
+
+    def plug(self, node: int, interface: str, address: str, bridge: str) -> None:
+        """Give a node one more interface, on one of the hub's bridges."""
+        self._ip(self.hub_machine, self._hub_end(node, interface, bridge))
+        self._ip(self.machines[node], _bring_up(interface, address))
+
+    def _boot(self, resources: contextlib.ExitStack) -> None:
+        nodes = range(len(self.hosts))
+        managed = {self.hosts[node]: self.management_address(node) for node in nodes}
+        addresses = [self.address(node, fabric) for node in nodes for fabric in range(self.fabrics)]
+        self.image.write_ssh_files([*managed, *managed.values(), *addresses])
+        self.hub_machine = self._start(resources, self.image.base("hub", managed), SYSTEM_PATH)
+        for node in nodes:
+            self.machines.append(self._start(resources, *self._node_image(node)))
+        for machine in (self.hub_machine, *self.machines):
+            machine.wait_for_boot()
+            # Told all at once, they go down in parallel.
+            resources.callback(machine.power_off)
+        self._wire()
+        wait_until(lambda: all(22 in m.listening_ports() for m in self.machines), what="sshd")
+        self._files_at_boot = [self._files(node) for node in nodes]
+
+    def _start(self, resources: contextlib.ExitStack, steps: list, path: str) -> Machine:
+        env = {"PATH": path, "HOME": str(self.home), "LANG": "C.UTF-8"}
+        machine = Machine(steps, self.image.proc, self.dir, env)
+        resources.callback(machine.wait_for_power_off)
+        resources.callback(machine.power_off)
+        return machine
+
+    def _node_image(self, node: int) -> tuple[list, str]:
+        peers = {host: self.address(index) for index, host in enumerate(self.hosts)}
+        steps = self.image.base(self.hosts[node], peers, self._shells.get(node, "bash"))
+        steps += [] if self._samplers else without_samplers()
+        steps += self.image.mlx(self.releases[node])
+        return [*steps, self.image.sshd(self.image.node_path)], self.image.node_path
+
+    def _wire(self) -> None:
+        fabrics = range(self.fabrics)
+        hub = ["link set lo up", *(f"link add fabric{f} up type bridge" for f in fabrics)]
+        inside = []
+        for node in range(len(self.hosts)):
+            hub += self._hub_end(node, MANAGEMENT)
+            hub.append(f"address add 10.255.{node}.1/30 dev {self.switch_port(node, MANAGEMENT)}")
+            own = ["link set lo up", *_bring_up(MANAGEMENT, f"{self.management_address(node)}/30")]
+            for fabric in fabrics:
+                hub += self._hub_end(node, self.interface(fabric), f"fabric{fabric}")
+                own += _bring_up(self.interface(fabric), f"{self.address(node, fabric)}/24")
+            inside.append(own)
+        self._ip(self.hub_machine, hub)
+        for machine, commands in zip(self.machines, inside, strict=True):
+            self._ip(machine, commands)
+        wait_until(self._links_are_up, what="the links")
+
+    def _links_are_up(self) -> bool:
+        """The kernel passes a carrier on to the bridge a little later."""
+        ports = self.hub_machine.path("/sys/class/net").glob("n*/operstate")
+        return all(state.read_text() == "up\n" for state in ports)
+
+    def _hub_end(self, node: int, interface: str, bridge: str | None = None) -> list[str]:
+        port, namespace = self.switch_port(node, interface), self.machines[node].pid
+        master = f"master {bridge}" if bridge else ""
+        return [
+            f"link add {port} type veth peer name {interface} netns {namespace}",
+            # Like a switch, the hub passes jumbo frames.
+            f"link set {port} mtu 9000 {master} up",
+        ]
+
+    def _ip(self, machine: Machine, commands: Sequence[str]) -> None:
+        """Outside the machine's PID namespace, where the other machines' pids mean something."""
+        argv = ["nsenter", f"--target={machine.pid}", "--net", system_tool("ip"), "-batch", "-"]
+        subprocess.run(argv, input="\n".join(commands), text=True, check=True)
+
+    def _kill_all(self) -> bool:
+        doomed = [(m, pid) for m in self.machines for pid in m.processes().keys() - _BOOT_PIDS]
+        doomed += [(self.hub_machine, pid) for pid in self.hub_machine.processes().keys() - {1}]
+        for machine, pid in doomed:
+            machine.signal(pid, signal.SIGKILL)
+        return not doomed
+
+    def _stray_processes(self, node: int) -> list[str]:
+        machine = self.machines[node]
+        processes = machine.processes()
+
+        def lineage(pid: int) -> set[int]:
+            return {pid} | lineage(processes[pid].parent) if pid in processes else set()
+
+        ours = {inner_pid(child) for child in machine.spawned if child not in self._doctors}
+        ours |= {pid for job in self.jobs for pid in job.pids_on(node)}
+        # Above a rank of mlx.launch is the sshd of its session.
+        expected = _BOOT_PIDS.union(*map(lineage, ours))
+        return [
+            f"{pid} {process.command[:200]}"
+            for pid, process in processes.items()
+            if pid not in expected and not lineage(pid) & ours
+        ]
+
+    def _files(self, node: int) -> set[str]:
+        directories = ("/tmp", self.home)
+        path = self.machines[node].path
+        return {f"{top}/{entry.name}" for top in directories for entry in path(top).iterdir()}
+
+    def _stray_files(self, node: int) -> list[str]:
+        new = self._files(node) - self._files_at_boot[node]
+        # mlx.launch never deletes what it gets from mktemp.
+        launched = any(job.launcher for job in self.jobs)
+        return sorted(path for path in new if not (launched and path.startswith("/tmp/tmp.")))
+
+
+def _bring_up(interface: str, address: str) -> list[str]:
+    return [f"address add {address} dev {interface}", f"link set {interface} up"]

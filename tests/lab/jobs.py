@@ -1,0 +1,202 @@
+"""Real MLX jobs on the lab's nodes, started rank by rank or by mlx.launch."""
+
+import json
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.lab.cluster import Lab
+from tests.lab.installed import mlx_environment
+from tests.lab.machine import Process, inner_pid
+from tests.lab.waiting import poll, wait_until
+
+WORKLOAD = Path(__file__).with_name("workload.py")
+
+Ring = Sequence[Sequence[str]]
+
+
+@dataclass
+class Plan:
+    workload: str = "all_sum"
+    # One for the server, else 4096.
+    elements: int | None = None
+    # The node of each rank.
+    nodes: Sequence[int] | None = None
+    fabric: int = 0
+    # The address of each rank, where it is not the node's on `fabric`.
+    addresses: Sequence[str] | None = None
+    connections: int = 1
+    port: int = 32323
+    launcher: bool = False
+    pause_s: float = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+    # The ranks to start. The others never come.
+    only: Sequence[int] | None = None
+    # A rank's own idea of the ring.
+    hostfiles: Mapping[int, Ring] = field(default_factory=dict)
+    steps: int | None = None
+    user: str | None = None
+
+
+class Job:
+    def __init__(self, lab: Lab, plan: Plan) -> None:
+        self.lab, self.plan, self.launcher = lab, plan, plan.launcher
+        self.nodes = list(plan.nodes or range(len(lab.hosts)))
+        self.ranks = list(range(len(self.nodes)) if plan.only is None else plan.only)
+        self.addresses = plan.addresses or [lab.address(n, plan.fabric) for n in self.nodes]
+        self.ports = [plan.port + rank * plan.connections for rank in range(len(self.nodes))]
+        self.ring = [
+            [f"{address}:{port + connection}" for connection in range(plan.connections)]
+            for address, port in zip(self.addresses, self.ports, strict=True)
+        ]
+        self.dir = lab.new_path("job")
+        self.dir.mkdir()
+        self.dir.chmod(0o777)
+        self.log = self.dir / "launcher.log"
+        self.hostfile = self.dir / "hosts.json"
+        self.process: subprocess.Popen | None = None
+        self._write_files()
+        lab.jobs.append(self)
+
+    @property
+    def command(self) -> list[str]:
+        """To be run in the hub."""
+        argv = [mlx_environment("newest") / "bin/mlx.launch", "--hostfile", self.hostfile]
+        argv += ["--starting-port", self.plan.port, "--connections-per-ip", self.plan.connections]
+        for name, value in self.plan.env.items():
+            argv += ["--env", f"{name}={value}"]
+        return list(map(str, [*argv, "--", self.lab.python, WORKLOAD, self.dir]))
+
+    @property
+    def launcher_pid(self) -> int | None:
+        """In the hub."""
+        return inner_pid(self.process)
+
+    def start(self) -> None:
+        if self.launcher:
+            with self.log.open("w") as log:
+                # The launcher spins while it waits, and spins faster on an input that has ended.
+                self.process = self.lab.hub_machine.spawn(
+                    ["nice", "-n19", *self.command], stdin=subprocess.PIPE, stdout=log, stderr=log
+                )
+            return
+        last = len(self.nodes) - 1
+        early = [rank for rank in self.ranks if rank != last]
+        for rank in early:
+            self._start_rank(rank)
+        # The last rank dials at once, and would back off for a second if nobody listened.
+        wait_until(lambda: all(map(self._listens, early)), 60, "the ranks to listen")
+        if last in self.ranks:
+            self._start_rank(last)
+
+    def wait_for_steps(self) -> None:
+        try:
+            wait_until(lambda: all(map(self.steps, self.ranks)), 60, "every rank's first step")
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}: {set(map(self.stderr, self.ranks))}") from None
+
+    def file(self, name: str, rank: int) -> Path:
+        return self.dir / f"{name}.{rank}"
+
+    def pid(self, rank: int) -> int:
+        """On the rank's node."""
+        return wait_until(lambda: self._number("pid", rank), what=f"rank {rank} to start")
+
+    def pids_on(self, node: int) -> list[int]:
+        return [self._number("pid", rank) for rank in self.ranks if self.nodes[rank] == node]
+
+    def state(self, rank: int) -> Process | None:
+        return self.lab.machines[self.nodes[rank]].processes().get(self._number("pid", rank))
+
+    def is_alive(self, rank: int) -> bool:
+        return self.state(rank) is not None
+
+    def signal(self, rank: int, number: int) -> None:
+        self.lab.machines[self.nodes[rank]].signal(self._number("pid", rank), number)
+
+    def steps(self, rank: int = 0) -> int:
+        return self._number("steps", rank)
+
+    def is_advancing(self, timeout_s: float | None = None) -> bool:
+        """Two steps each, since one may have been under way when the job stalled."""
+        goals = {rank: self.steps(rank) + 2 for rank in self.ranks}
+        return poll(
+            lambda: all(self.steps(rank) >= goal for rank, goal in goals.items()),
+            timeout_s or 5 + 3 * self.plan.pause_s,
+        )
+
+    def stderr(self, rank: int) -> str:
+        """The launcher mixes the output of all ranks."""
+        return (self.log if self.launcher else self.file("stderr", rank)).read_text()
+
+    def order(self, rank: int, order: str) -> None:
+        """Between two steps, the rank calls the method of workload.Rank with this name."""
+        obeyed = self.file("obeyed", rank)
+        obeyed.unlink(missing_ok=True)
+        draft = self.file("draft", rank)
+        draft.write_text(order)
+        draft.rename(self.file("order", rank))
+        wait_until(obeyed.exists, 30 + self.plan.pause_s, f"rank {rank} to {order}")
+
+    def stop(self) -> None:
+        for rank in self.ranks:
+            self.signal(rank, signal.SIGKILL)
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        wait_until(lambda: not any(map(self.is_alive, self.ranks)), what="the ranks to end")
+
+    def _write_files(self) -> None:
+        plan = self.plan
+        elements = plan.elements or (1 if plan.workload == "server" else 4096)
+        settings = {"workload": plan.workload, "pause_s": plan.pause_s, "steps": plan.steps}
+        (self.dir / "settings.json").write_text(json.dumps({**settings, "elements": elements}))
+        hosts = zip(self.nodes, self.addresses, strict=True)
+        self.hostfile.write_text(
+            json.dumps([{"ssh": self.lab.hosts[node], "ips": [ip]} for node, ip in hosts])
+        )
+
+    def _start_rank(self, rank: int) -> None:
+        ring = self.file("ring", rank)
+        ring.write_text(json.dumps(self.plan.hostfiles.get(rank, self.ring)))
+        with self.file("stderr", rank).open("w") as stderr:
+            self.lab.spawn(
+                self.nodes[rank],
+                [self.lab.python, WORKLOAD, self.dir],
+                env={"MLX_RANK": str(rank), "MLX_HOSTFILE": str(ring), **self.plan.env},
+                user=self.plan.user or self.lab.user,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+            )
+
+    def _listens(self, rank: int) -> bool:
+        """Or never will: it is alone in its ring, or has already failed."""
+        if self.steps(rank) or (self._number("pid", rank) and not self.is_alive(rank)):
+            return True
+        own = self.plan.hostfiles.get(rank, self.ring)[rank]
+        port = int((own if isinstance(own, str) else own[0]).rpartition(":")[2])
+        return port in self.lab.machines[self.nodes[rank]].listening_ports()
+
+    def _number(self, name: str, rank: int) -> int:
+        path = self.file(name, rank)
+        return int(path.read_text() or 0) if path.exists() else 0
+
+
+def start_job(lab: Lab, workload: str = "all_sum", *, wait: bool = True, **plan) -> Job:
+    """`plan` takes the fields of Plan. A job with `only` cannot step, and is not waited for."""
+    job = Job(lab, Plan(workload, **plan))
+    job.start()
+    if wait and job.plan.only is None:
+        job.wait_for_steps()
+    return job
+
+
+def planned_job(lab: Lab, workload: str = "all_sum", **plan) -> Job:
+    """For something else to run `job.command`. Faults work on it once it steps."""
+    return Job(lab, Plan(workload, **{**plan, "launcher": True}))
+
+
+def launch_command(lab: Lab, workload: str = "all_sum", **plan) -> list[str]:
+    return planned_job(lab, workload, **plan).command
