@@ -1,0 +1,54 @@
+"""The words that parsers depend on. A name that is one of them cannot be replaced everywhere."""
+
+import re
+
+from ringdoctor.environment import ALLOWED
+from ringdoctor.knowledge.messages import MESSAGES
+
+# Output of a fixed format. Where it holds a name at all, `places` finds it.
+TOOL_SOURCES = frozenset(
+    re.findall(
+        r"\S+",
+        """uname sw_vers sysctl vm_stat meminfo pmset firewall thunderbolt ifconfig networksetup
+        ip-addr sysfs-net route ip-route arp ip-neigh rdma_ctl ibv_devices ibv_devinfo ioreg
+        powermetrics nvidia-smi gpu-clients canary canary-clients listen dial probe probe-run
+        examination threads ps-threads ps-states ss ss-listen lsof lsof-listen netstat nettop""",
+    )
+)
+
+# The words of the other sources, apart from those of MESSAGES.
+_WORDS = """
+    root user users home host hosts hostname localhost local lan com org net www
+    python python3 mlx exo ring jaccl nccl mpi cpu gpu cuda metal ringdoctor probe agent
+    ssh sudo ips rdma envs backend members addresses ports origin coordinator port env shell
+    version distributions name tag library libmlx libcuda dylib recorded sha256 error
+    proc task stat cmdline environ maps comm cwd uptime dev tmp usr opt var bin lib
+    json log txt main multiprocessing fork frozen site packages true false off null none
+    runner terminated signal exitcode devices fast synch flag exited code node
+    thread threads process traceback file line lwp idle active analysis sampling pid
+    total number stack sort top binary images call graph from sample pystack gdb
+    core array event fence wait cond cvwait condition variable timed futex abstimed stream
+    accept connect connections make detail poll tbt worker recv send recvfrom sendto psynch
+    mutex lock errno cerror all reduce gather eval impl synchronize nanosleep contents
+    ibv reg register protection domain post check exc bad access crash crashed breakpoint
+    exception frames symbol sigsegv sigbus sigabrt panic
+    installed finish time killed lost permitted blocked firewall part permission denied
+    timed refused closed reset route unreachable resolve key verification password
+    mlx-cpu mlx-metal mlx-cuda mlx-lm jaccl-ring py-spy site-packages nvidia-smi
+    x86_64 arm64 aarch64 inet6 tcp4 tcp6 tcp46 avg10 phy80211
+"""
+_COMMON = frozenset(
+    [
+        *_WORDS.split(),
+        *(w for m in MESSAGES for w in re.findall("[a-z]+", re.sub(r"\\.", " ", m.regex.pattern))),
+        *(part for variable in ALLOWED for part in variable.lower().split("_")),
+    ]
+)
+# Too short to tell from noise, a number, an interface, a record of lsof, or a rank's label.
+_COMMON_SHAPE = re.compile(
+    r".{1,2}|[\W\d_]+|(?:(?:rdma_)?en|eth|lo|bridge|utun|[pf]|0x|python|r|rank[-_.]?)[\d.]+"
+)
+
+
+def is_common(name: str) -> bool:
+    return name.lower() in _COMMON or _COMMON_SHAPE.fullmatch(name.lower()) is not None
