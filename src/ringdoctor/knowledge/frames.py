@@ -6,6 +6,7 @@ frames, so each pattern is searched in all of a thread's frames, outermost first
 
 import re
 from enum import Enum
+from functools import lru_cache
 
 
 class Doing(str, Enum):
@@ -60,10 +61,12 @@ _PATTERNS = (
     (Doing.SYNCHRONIZE, (r"core::eval_impl", r"synchronize")),
     (Doing.EVAL_WAIT, (r"core::(?:array|Event)::wait\b",)),
     (Doing.EVAL_WAIT, (r"core::eval_impl", _BLOCKED)),
+    # A task may block as well, as a load does on its future.
+    (Doing.STREAM_BUSY, (r"StreamThread::thread_fn", r"_Function_handler|__function::__func")),
     (Doing.STREAM_IDLE, (r"StreamThread::thread_fn", _BLOCKED)),
     (Doing.STREAM_BUSY, (r"StreamThread::thread_fn",)),
 )
-_COMPILED = [(doing, [re.compile(part) for part in parts]) for doing, parts in _PATTERNS]
+_PARTS = {part: re.compile(part) for _, parts in _PATTERNS for part in parts}
 _JACCL_CALL = re.compile(r"jaccl::(?:Mesh|Ring)\w+::(all_reduce|all_gather|send|recv)")
 
 # Frames that mean a cause when the process crashed in them.
@@ -76,9 +79,20 @@ CRASH_FRAMES = (
 
 
 def classify(frames: tuple[str, ...]) -> Doing:
-    for doing, parts in _COMPILED:
+    return _classify_parts(tuple(filter(None, map(_parts_in, frames))))
+
+
+# One `sample` holds thousands of paths, made of the same few frames.
+@lru_cache(maxsize=4096)
+def _parts_in(frame: str) -> frozenset[str]:
+    return frozenset(part for part, regex in _PARTS.items() if regex.search(frame))
+
+
+@lru_cache(maxsize=4096)
+def _classify_parts(frames: tuple[frozenset[str], ...]) -> Doing:
+    for doing, parts in _PATTERNS:
         rest = iter(frames)
-        if all(any(part.search(frame) for frame in rest) for part in parts):
+        if all(any(part in frame for frame in rest) for part in parts):
             return doing
     return Doing.OTHER
 

@@ -1,7 +1,9 @@
 """macOS crash reports: the JSON of an .ips file, Console's text, or a few pasted lines."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 import msgspec
 
@@ -10,7 +12,11 @@ from ringdoctor.text import plain
 _SIGNAL = re.compile(
     r"EXC_(?:BAD_ACCESS|CRASH|BREAKPOINT)\b.{0,20}?\b(SIG[A-Z]+)|\b(SIGSEGV|SIGBUS)\b"
 )
-_CRASHED_THREAD = re.compile(r"Thread \d+ Crashed.*\n((?:.*\S.*\n?){1,200})")
+_CRASHED_THREAD = re.compile(r"Thread \d+ Crashed")
+_NEXT_SECTION = re.compile(r"\bThread \d+\b|Binary Images:")
+# The innermost frame of abort(), with which a pasted backtrace may start.
+_ABORT = re.compile(r"\b__pthread_kill\b")
+_EXCERPT_CHARS = 20_000
 
 
 @dataclass(frozen=True)
@@ -43,16 +49,20 @@ def parse_crash(text: str) -> Crash | None:
     """None if the text reports no crash."""
     text = plain(text).strip()
     uses_mlx = bool(re.search(r"libmlx|mlx::core|jaccl::", text))
-    try:
-        # An .ips file is two JSON documents: one line of metadata, then the report.
-        report = msgspec.json.decode(text.partition("\n")[2] or text, type=_Ips)
-        frames = report.threads[report.faulting_thread].frames
-        return Crash(report.exception.signal, tuple(frame.symbol for frame in frames), uses_mlx)
-    except (msgspec.DecodeError, IndexError, RecursionError):
-        pass
+    # An .ips file is two JSON documents: one line of metadata, then the report.
+    for document in (text.partition("\n")[2], text):
+        with suppress(msgspec.DecodeError, IndexError, RecursionError):
+            report = msgspec.json.decode(document, type=_Ips)
+            frames = report.threads[report.faulting_thread].frames
+            return Crash(report.exception.signal, tuple(frame.symbol for frame in frames), uses_mlx)
     signal, thread = _SIGNAL.search(text), _CRASHED_THREAD.search(text)
-    if not signal and not thread:
+    start = thread or signal or _ABORT.search(text)
+    if start is None:
         return None
-    lines = thread[1] if thread else text[signal.start() if signal else 0 :][:20000]
+    excerpt = text[start.start() : start.start() + _EXCERPT_CHARS]
+    lines = [" ".join(line.split()) for line in excerpt.splitlines()]
+    if thread:
+        # A paste may double every line break, so a blank line ends nothing.
+        lines = list(takewhile(lambda line: not _NEXT_SECTION.search(line), lines[1:]))
     name = (signal[1] or signal[2]) if signal else "a signal"
-    return Crash(name, tuple(" ".join(line.split()) for line in lines.splitlines()), uses_mlx)
+    return Crash(name, tuple(filter(None, lines)), uses_mlx)

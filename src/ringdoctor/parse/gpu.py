@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ringdoctor.errors import ParseError
-from ringdoctor.parse.system import required
+from ringdoctor.parse.strict import required, strict
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class CanaryStage(msgspec.Struct):
     right: bool
 
 
+@strict
 def parse_ioreg(text: str) -> Gauge:
     """Read `ioreg -r -d 1 -w 0 -c IOAccelerator`. The figure is machine-wide."""
     utilisation = required(r'"Device Utilization %" ?= ?(\d+)', text, "utilisation")
@@ -30,6 +31,7 @@ def parse_ioreg(text: str) -> Gauge:
     return Gauge(model[1] if model else "", float(utilisation[1]))
 
 
+@strict
 def parse_powermetrics(text: str) -> Gauge:
     """Read `powermetrics --samplers gpu_power`, as text or as a plist."""
     if "<plist" in text:
@@ -44,6 +46,7 @@ def parse_powermetrics(text: str) -> Gauge:
     return Gauge(frequency_mhz=float(frequency[1]), power_mw=float(power[1]) if power else None)
 
 
+@strict
 def parse_nvidia_smi(text: str) -> Gauge:
     """Read the CSV of name, utilization.gpu, clocks.sm and power.draw: the busiest GPU."""
 
@@ -58,11 +61,13 @@ def parse_nvidia_smi(text: str) -> Gauge:
     return max(gauges, key=lambda gauge: gauge.utilisation_percent or 0)
 
 
+@strict
 def parse_gpu_clients(text: str) -> list[int]:
     """Read `nvidia-smi --query-compute-apps=pid`."""
     return [int(pid) for pid in re.findall(r"(?m)^ *(\d+)", text)]
 
 
+@strict
 def parse_canary(text: str) -> dict[str, CanaryStage]:
     lines = [line for line in text.splitlines() if line.startswith('{"stage"')]
     stages = [msgspec.json.decode(line, type=CanaryStage) for line in lines]

@@ -7,6 +7,7 @@ from ipaddress import IPv4Interface
 import msgspec
 
 from ringdoctor.errors import ParseError
+from ringdoctor.parse.strict import strict
 
 THUNDERBOLT = "thunderbolt"
 ETHERNET = "ethernet"
@@ -25,6 +26,9 @@ _MAC_TYPES = {
     "IP over Thunderbolt": THUNDERBOLT,
 }
 _RATE_MBPS = {"K": 0.001, "M": 1, "G": 1000}
+# A bridge over a VLAN over a bond.
+_STACK_DEPTH = 3
+_LINUX_ON_ONE_PORT = ("vlan", "macvlan", "ipvlan")
 _LINUX_TUNNELS = ("tun", "wireguard", "ipip", "gre", "ovpn", "ovpn-dco", "ppp")
 
 
@@ -49,24 +53,30 @@ def normal_mac(text: str) -> str:
     return ":".join(octet.zfill(2) for octet in text.lower().split(":"))
 
 
+@strict
 def parse_hardware_ports(text: str) -> dict[str, str]:
     """Read `networksetup -listallhardwareports`: each device's port name."""
-    ports = re.findall(r"Hardware Port: (.+)\s+Device: (\S+)", text)
+    ports = re.findall(r"(?m)^Hardware Port: (.+)\nDevice: (\S+)", text)
     if not ports:
         raise ParseError("no 'Hardware Port:' line")
     return {device: port.strip() for port, device in ports}
 
 
+@strict
 def parse_ifconfig(text: str, ports: dict[str, str] | None = None) -> list[Interface]:
     blocks = re.findall(r"(?m)^(\w+): flags=\w+<([^>\n]*)> mtu (\d+)(.*(?:\n[ \t].*)*)", text)
     if not blocks:
         raise ParseError("no interface")
-    return _bridges_classified(
-        [
-            _mac_interface(name, flags.split(","), int(mtu), body, (ports or {}).get(name, ""))
-            for name, flags, mtu, body in blocks
-        ]
-    )
+    interfaces = [
+        _mac_interface(name, flags.split(","), int(mtu), body, (ports or {}).get(name, ""))
+        for name, flags, mtu, body in blocks
+    ]
+    vlans = {
+        name: parent[1]
+        for name, _, _, body in blocks
+        if (parent := re.search(r"vlan: \d+ parent interface: (\w+)", body))
+    }
+    return _stacked(interfaces, set(), vlans)
 
 
 def _mac_interface(name: str, flags: list[str], mtu: int, body: str, port: str) -> Interface:
@@ -74,7 +84,8 @@ def _mac_interface(name: str, flags: list[str], mtu: int, body: str, port: str) 
         match = re.search(rf"(?m)^[ \t]+{label} (.*)", body)
         return match[1].strip() if match else ""
 
-    addresses = re.findall(r"(?m)^[ \t]+inet ([\d.]+)(?: --> \S+)? netmask 0x(\w{8})", body)
+    bonded = re.findall(r"(?m)^[ \t]+bond interface: (\w+)", body)
+    addresses = re.findall(r"(?m)^[ \t]+inet ([\d.]+)(?: --> \S+)? netmask 0x(\w+)", body)
     return Interface(
         name=name,
         kind=_mac_kind(name, flags, field("type:"), field("media:"), port),
@@ -83,7 +94,7 @@ def _mac_interface(name: str, flags: list[str], mtu: int, body: str, port: str) 
         addresses=tuple(IPv4Interface((ip, int(mask, 16).bit_count())) for ip, mask in addresses),
         mac=normal_mac(field("ether")) if field("ether") else "",
         speed_mbps=_mac_speed(field("link rate:") or field("downlink rate:"), field("media:")),
-        members=tuple(re.findall(r"(?m)^[ \t]+member: (\w+)", body)),
+        members=(*re.findall(r"(?m)^[ \t]+member: (\w+)", body), *bonded),
     )
 
 
@@ -106,7 +117,7 @@ def _mac_kind(name: str, flags: list[str], declared: str, media: str, port: str)
 def _mac_speed(rate: str, media: str) -> float | None:
     if match := re.match(r"([\d.]+) ([KMG])bps", rate):
         return float(match[1]) * _RATE_MBPS[match[2]] or None
-    if match := re.search(r"(?i)(\d+)(G?)base", media):
+    if match := re.search(r"(?i)\b(\d+)(G?)base", media):
         return int(match[1]) * (1000.0 if match[2] else 1.0)
     return None
 
@@ -132,6 +143,7 @@ class _LinuxLink(msgspec.Struct):
     addr_info: list[_LinuxAddress] = []
 
 
+@strict
 def parse_ip_addr(text: str, sysfs: dict[str, str] | None = None) -> list[Interface]:
     """Read `ip -j -d address show`, with the files and links of /sys/class/net."""
     links = msgspec.json.decode(text, type=list[_LinuxLink])
@@ -140,18 +152,15 @@ def parse_ip_addr(text: str, sysfs: dict[str, str] | None = None) -> list[Interf
     members: dict[str, list[str]] = {}
     for link in links:
         members.setdefault(link.master, []).append(link.ifname)
-    interfaces = _bridges_classified(
-        [_linux_interface(link, members.get(link.ifname, []), sysfs or {}) for link in links],
+    return _stacked(
+        [_linux_interface(link, members.pop(link.ifname, []), sysfs or {}) for link in links],
         bridges={link.ifname for link in links if link.linkinfo.info_kind == "bridge"},
+        parents={
+            link.ifname: link.link
+            for link in links
+            if link.link and link.linkinfo.info_kind in _LINUX_ON_ONE_PORT
+        },
     )
-    # A VLAN is as good as the port under it.
-    kinds = {interface.name: interface.kind for interface in interfaces}
-    return [
-        replace(interface, kind=kinds.get(link.link or "", interface.kind))
-        if link.linkinfo.info_kind == "vlan"
-        else interface
-        for link, interface in zip(links, interfaces, strict=True)
-    ]
 
 
 def _linux_interface(link: _LinuxLink, members: list[str], sysfs: dict[str, str]) -> Interface:
@@ -179,37 +188,39 @@ def _linux_interface(link: _LinuxLink, members: list[str], sysfs: dict[str, str]
             if found.family == "inet"
         ),
         mac=link.address.lower(),
-        speed_mbps=float(file("speed")) if file("speed").isdigit() else None,
+        speed_mbps=(float(file("speed")) or None) if file("speed").isdigit() else None,
         members=tuple(members),
     )
 
 
-def _bridges_classified(
-    interfaces: list[Interface], bridges: set[str] | None = None
+def _stacked(
+    interfaces: list[Interface], bridges: set[str], parents: dict[str, str]
 ) -> list[Interface]:
-    """A bridge or a bond takes the kind of its real ports. With none it is host-only."""
-    by_name = {interface.name: interface for interface in interfaces}
+    """A bridge, a bond or a VLAN is as good as the ports under it."""
 
-    def classified(bridge: Interface) -> Interface:
-        ports = [by_name[name] for name in bridge.members if name in by_name]
-        real = [port for port in ports if port.kind not in (VIRTUAL, VPN)]
-        if not real:
-            return (
-                bridge
-                if bridge.kind == THUNDERBOLT
-                else replace(bridge, kind=VIRTUAL, host_only=True)
-            )
-        known = [port for port in real if port.kind != UNKNOWN]
-        used = [port for port in known if port.live] or known
-        return replace(
-            bridge,
-            kind=max((port.kind for port in used), key=KINDS.index, default=bridge.kind),
-            speed_mbps=min((p.speed_mbps for p in used if p.speed_mbps), default=None),
-        )
+    def judged(interface: Interface, known: dict[str, Interface]) -> Interface:
+        if parent := known.get(parents.get(interface.name, "")):
+            return replace(interface, kind=parent.kind, speed_mbps=parent.speed_mbps)
+        if interface.members or interface.name in bridges:
+            return _bridge(interface, [known.get(name) for name in interface.members])
+        return interface
 
-    return [
-        classified(interface)
-        if interface.members or interface.name in (bridges or ())
-        else interface
-        for interface in interfaces
-    ]
+    known = {interface.name: interface for interface in interfaces}
+    for _ in range(_STACK_DEPTH):
+        known = {interface.name: judged(interface, known) for interface in interfaces}
+    return list(known.values())
+
+
+def _bridge(bridge: Interface, ports: list[Interface | None]) -> Interface:
+    """With no real port it is host-only. None stands for a port that was not listed."""
+    real = [port for port in ports if port and port.kind not in (VIRTUAL, VPN)]
+    if not real:
+        may_lead_out = bridge.kind == THUNDERBOLT or None in ports
+        return bridge if may_lead_out else replace(bridge, kind=VIRTUAL, host_only=True)
+    known = [port for port in real if port.kind != UNKNOWN]
+    used = [port for port in known if port.live] or known
+    return replace(
+        bridge,
+        kind=max((port.kind for port in used), key=KINDS.index, default=bridge.kind),
+        speed_mbps=min((port.speed_mbps for port in used if port.speed_mbps), default=None),
+    )

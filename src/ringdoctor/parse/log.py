@@ -14,8 +14,10 @@ from ringdoctor.text import clip, plain
 
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ\u2019", "abcdefghijklmnopqrstuvwxyz'")
 # exo: worker/engines/mlx/utils_mlx.py, worker/runner/bootstrap.py and supervisor.py
-_EXO_RING = re.compile(r"rank (\d{1,5}) hostfile: ([^\n]{0,400}?)\shosts:\s+(\[[^\]]{0,40000}\])")
-_EXO_JACCL = re.compile(r"rank (\d{1,5}) mlx_ibv_devices: ([^\n]{0,400}?) with devices: (\[.*\])")
+_EXO_RING = re.compile(r"rank (\d{1,5}) hostfile: ([^\n]{0,400}?)\shosts:\s+(\[[^][]*\])")
+_EXO_JACCL = re.compile(
+    r"""rank (\d{1,5}) mlx_ibv_devices: ([^\n]{0,400}?) with devices: (\[[][\w"', ]*\])"""
+)
 _EXO_COORDINATOR = re.compile(r"rank \d+ mlx_jaccl_coordinator: \S+:(\d{1,5})")
 _EXO_INSTANCE = re.compile(r"hosts_(\S+)_\d+\.json")
 _EXO_FAST_SYNCH = re.compile(r"fast synch flag: (\d)")

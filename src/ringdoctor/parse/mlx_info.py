@@ -2,6 +2,8 @@
 
 import msgspec
 
+from ringdoctor.parse.strict import strict
+
 
 class Distribution(msgspec.Struct, frozen=True):
     name: str
@@ -12,6 +14,8 @@ class Distribution(msgspec.Struct, frozen=True):
 
 class MlxInfo(msgspec.Struct, frozen=True):
     python: str
+    # The file that the process runs from, which is what a firewall judges.
+    binary: str = ""
     version: str = ""
     gpu: str = ""
     library: str = ""
@@ -30,5 +34,6 @@ class MlxInfo(msgspec.Struct, frozen=True):
         return next(iter(owners or self.backends), None)
 
 
+@strict
 def parse_mlx_info(text: str) -> MlxInfo:
     return msgspec.json.decode(text.strip().rpartition("\n")[2], type=MlxInfo)

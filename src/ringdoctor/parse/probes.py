@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from ringdoctor.parse.strict import strict
+
 
 class Dial(msgspec.Struct, frozen=True):
     # How far it got: connect, nonce, small, bulk or done.
@@ -82,10 +84,12 @@ class RankOutput:
         return sum(event.wrong for event in [*self.all_sums.values(), self.fence] if event)
 
 
+@strict
 def parse_dial(text: str) -> Dial:
     return msgspec.json.decode(text, type=Dial)
 
 
+@strict
 def parse_probe_run(text: str) -> ProbeRun:
     return msgspec.json.decode(text, type=ProbeRun)
 
@@ -94,7 +98,7 @@ def parse_probe_event(line: str) -> ProbeEvent | None:
     """None for a line that something else in the interpreter printed."""
     try:
         return msgspec.json.decode(line, type=ProbeEvent)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ringdoctor.environment import assignments
 from ringdoctor.errors import ParseError
+from ringdoctor.parse.strict import strict
 
 # USER_HZ, which Linux fixes at 100 on every architecture that MLX runs on.
 _TICKS_PER_S = 100
@@ -56,6 +57,7 @@ class ProcessState:
     socket_inodes: frozenset[int] = frozenset()
 
 
+@strict
 def parse_proc_processes(files: dict[str, str]) -> list[Process]:
     """Read /proc/uptime and, by pid, stat, cmdline, cwd, fd/2 and what was kept of the rest."""
     uptime_s = float(files["/proc/uptime"].split()[0])
@@ -81,6 +83,7 @@ def parse_proc_processes(files: dict[str, str]) -> list[Process]:
     return processes
 
 
+@strict
 def parse_proc_states(files: dict[str, str]) -> dict[int, ProcessState]:
     states = {}
     for pid, entries in _by_pid_and_thread(files).items():
@@ -122,11 +125,12 @@ def _proc_thread(pid: int, tid: int, files: dict[str, str]) -> Thread:
         page_faults=int(fields[7]) + int(fields[9]),
         wake_ups=wake_ups,
         runnable_s=(running_ns + queued_ns) / 1e9 if queued_ns else None,
-        sleeps_in=files.get("wchan", "").strip("0"),
+        sleeps_in=files.get("wchan", "").removeprefix("0"),
         awaits_future=bool(_FUTURE_WAIT.match(files["syscall"])) if "syscall" in files else None,
     )
 
 
+@strict
 def parse_ps_processes(text: str) -> list[Process]:
     """Read `ps -o pid=,ppid=,etime=,command=`."""
     rows = re.findall(r"(?m)^ *(\d+) +(\d+) +(?:(\d+)-)?([\d:]+) +(.*)", text)
@@ -138,6 +142,7 @@ def parse_ps_processes(text: str) -> list[Process]:
     ]
 
 
+@strict
 def parse_ps_environments(text: str) -> dict[int, dict[str, str]]:
     """Read what was kept of `ps -E`: each pid, then its allowed variables, one to a line."""
     found: dict[int, list[str]] = {}
@@ -152,6 +157,7 @@ def parse_ps_environments(text: str) -> dict[int, dict[str, str]]:
     return {pid: assignments(lines) for pid, lines in found.items() if lines}
 
 
+@strict
 def parse_lsof_files(text: str) -> dict[int, dict[str, str]]:
     """Read `lsof -Ffn`: by pid, the paths of `cwd`, descriptor `2` and `libmlx`."""
     found: dict[int, dict[str, str]] = {}
@@ -169,13 +175,18 @@ def parse_lsof_files(text: str) -> dict[int, dict[str, str]]:
     return found
 
 
+@strict
 def parse_ps_threads(text: str) -> dict[int, ProcessState]:
     """Read `ps -M`. The rows after a process's first leave USER, TT and COMMAND blank."""
     if not text.startswith("USER"):
         raise ParseError("no header")
-    row = r"(?m)^\S* +(\d+) +(?:\S+ +)?[\d.]+ +([A-Z?])\S* +\d+\w? +([\d:.]+) +([\d:.]+)"
+    row = r"(?m)^\S* +(\d+) +(?:\S+ +)?[\d.]+ +([A-Z?])\S* +\d+[A-Z?]? +([\d:.]+) +([\d:.]+)"
+    rows = re.findall(row, text)
+    # A row that was passed over would look like a thread, or a process, that has ended.
+    if len(rows) != text.strip().count("\n"):
+        raise ParseError("a row is not a thread's")
     threads: dict[int, list[Thread]] = defaultdict(list)
-    for pid, state, system, user in re.findall(row, text):
+    for pid, state, system, user in rows:
         number = len(threads[int(pid)])
         letter = {"I": "S", "U": "D", "H": "T"}.get(state, state)
         threads[int(pid)].append(
@@ -186,8 +197,9 @@ def parse_ps_threads(text: str) -> dict[int, ProcessState]:
     }
 
 
+@strict
 def parse_ps_states(text: str) -> dict[int, tuple[str, float]]:
-    """Read `ps -o pid=,stat=,etime=`: each process's state letter and age. No match prints nothing."""
+    """Read `ps -o pid=,stat=,etime=`: each state letter and age. No match prints nothing."""
     rows = re.findall(r"(?m)^ *(\d+) +([A-Z?])\S* +(?:(\d+)-)?([\d:]+)", text)
     if text.strip() and not rows:
         raise ParseError("no process")

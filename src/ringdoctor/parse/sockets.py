@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ringdoctor.cluster.model import WILDCARD, Endpoint
 from ringdoctor.errors import ParseError
+from ringdoctor.parse.strict import strict
 
 ESTABLISHED = "ESTABLISHED"
 LISTEN = "LISTEN"
@@ -15,7 +16,9 @@ CLOSED = "CLOSED"
 CLOSED_FIRST = ("TIME_WAIT", "FIN_WAIT_1", "FIN_WAIT_2")
 
 NOWHERE = Endpoint(WILDCARD, 0)
-_SS_ROW = re.compile(r"(?m)^([A-Z][A-Z\d-]+) +(\d+) +(\d+) +(\S+:\S+) +(\S+:\S+)(.*(?:\n\t.*)?)")
+# After the state: at most two byte counters, two buffer sizes and the owner.
+_NETSTAT_COLUMNS_USED = 5
+_SS_ROW = re.compile(r"(?m)^([A-Z][A-Z\d-]+) +(\d+) +(\d+) +(\S+) +(\S+)(.*(?:\n\t.*)?)")
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,30 @@ class Socket:
         )
 
 
+@strict
 def parse_ss(text: str) -> list[Socket]:
     """Read `ss -tan` with any of -p, -i, -e and -o."""
     if not text.startswith("State"):
         raise ParseError("no header")
-    return [_ss_socket(*row) for row in _SS_ROW.findall(text)]
+    rows = _SS_ROW.findall(text)
+    if len(rows) != len(re.findall(r"\n\S", text)):
+        raise ParseError("a row is not a socket's")
+    return [_ss_socket(*row) for row in rows]
 
 
 def _ss_socket(state: str, recv_q: str, send_q: str, local: str, peer: str, rest: str) -> Socket:
     numbers = dict(re.findall(r"\b([a-z_]+)[:=](\d+)\b", rest))
-    process = re.search(r'users:\(\("([^"]*)"', rest)
+    process = re.search(r'users:\(\("([^"]*)",pid=(\d+)', rest)
     timer = re.search(r"timer:\(on,[^,]*,(\d+)\)", rest)
     # ss leaves out every counter that is zero.
-    counted = "rto" in numbers
+    counted = "rto" in numbers or "mss" in numbers
     return Socket(
         local=_endpoint(local, ":"),
         peer=_endpoint(peer, ":"),
         state={"ESTAB": ESTABLISHED, "UNCONN": CLOSED}.get(state, state.replace("-", "_")),
         recv_queue=int(recv_q),
         send_queue=int(send_q),
-        pid=int(numbers["pid"]) if "pid" in numbers else None,
+        pid=int(process[2]) if process else None,
         process=process[1] if process else "",
         inode=int(numbers.get("ino", 0)),
         received_bytes=int(numbers.get("bytes_received", 0)) if counted else None,
@@ -77,6 +84,7 @@ def _ss_socket(state: str, recv_q: str, send_q: str, local: str, peer: str, rest
     )
 
 
+@strict
 def parse_lsof_sockets(text: str) -> list[Socket]:
     """Read `lsof -F` with the fields p, f, n and T, and perhaps c. No match prints nothing."""
     if text.strip() and not re.match(r"p\d+\s", text):
@@ -84,9 +92,9 @@ def parse_lsof_sockets(text: str) -> list[Socket]:
     sockets = []
     for record in re.split(r"(?m)^(?=p\d+$)", text)[1:]:
         head, *files = re.split(r"(?m)^f(?=\w+$)", record)
-        name = re.search(r"(?m)^c(.*)", head)
+        pid, name = int(head.split()[0][1:]), re.search(r"(?m)^c(.{0,64})", head)
         for file in files:
-            ends = re.search(r"(?m)^n(\S+?:[\d*]+)(?:->(\S+))?$", file)
+            ends = re.search(r"(?m)^n([^\s>-]+)(?:->(\S+))?$", file)
             info = dict(re.findall(r"(?m)^T(\w+)=(\S+)", file))
             if ends and "ST" in info:
                 sockets.append(
@@ -96,20 +104,21 @@ def parse_lsof_sockets(text: str) -> list[Socket]:
                         state=info["ST"],
                         recv_queue=int(info.get("QR", 0)),
                         send_queue=int(info.get("QS", 0)),
-                        pid=int(head.split()[0][1:]),
+                        pid=pid,
                         process=name[1] if name else "",
                     )
                 )
     return sockets
 
 
+@strict
 def parse_netstat(text: str) -> list[Socket]:
     """Read `netstat -anvb -p tcp` of macOS 13 to 27. On 27 it may list nothing at all."""
     header = re.search(r"(?m)^Proto .*\(state\)(.*)", text)
     rows = re.findall(r"(?m)^tcp\d* +(\d+) +(\d+) +(\S+) +(\S+) +([A-Z_\d]+) +(.*)", text)
     if not header or not rows:
         raise ParseError("no TCP rows")
-    columns = header[1].split()
+    columns = header[1].split()[:_NETSTAT_COLUMNS_USED]
     sockets = []
     for recv_q, send_q, local, peer, state, rest in rows:
         values = dict(zip(columns, rest.split(), strict=False))
@@ -132,9 +141,10 @@ def parse_netstat(text: str) -> list[Socket]:
     return sockets
 
 
+@strict
 def parse_nettop(text: str) -> list[Socket]:
     """Read `nettop -n -x -L 1 -m tcp -J bytes_in,bytes_out`, which gives counters alone."""
-    rows = re.findall(r"tcp4 (\S+:\d+)<->(\S+:\d+),(\d+),(\d+)", text)
+    rows = re.findall(r"tcp4 ([\d.]+:\d+)<->([\d.]+:\d+),(\d+),(\d+)", text)
     if not rows:
         raise ParseError("no TCP rows")
     return [

@@ -4,20 +4,24 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from ringdoctor.knowledge.frames import RING_OPS, WORKERS, Doing, classify, jaccl_call
 from ringdoctor.text import plain
 
-_MAX_FRAME_CHARS = 1000
+# `sample` indents two columns a level, and one C++ name can take a thousand.
+_MAX_LINE_CHARS = 4000
 # A pasted dump may have a quote mark or a log's prefix before each line, so none is anchored.
 _SAMPLE_THREAD = re.compile(r"(?<!\d)(\d{1,9}) Thread_(\d+)")
-_SAMPLE_FRAME = re.compile(r"(?<!\S)(\d{1,9}) (\S.*?)  \(in ")
+_SAMPLE_FRAME = re.compile(r"(?<!\S)(\d{1,9}) (\S.*)")
 _PYSTACK_THREAD = re.compile(r"Traceback for thread (\d+)")
 _PYSTACK_FRAME = re.compile(r'\((C|Python)\) File "([^"]*)", line (\d+), in (.*)')
 _GDB_THREAD = re.compile(r"Thread \d+ \((?:Thread \w+ \()?(?:LWP|process) (\d+)")
 _GDB_FRAME = re.compile(r"#\d+ +(?:0x\w+ in )?(.*)")
+# Not ` ()>`, which ends a function type inside a C++ name.
+_GDB_ARGUMENTS = re.compile(r" \(\w+=| \(\)(?: at | from |$)")
 _PY_SPY_THREAD = re.compile(r"Thread (\w+) \((?:idle|active)")
-_PY_SPY_LINE = re.compile(r"(?<!\S)(\S+) \(([^()]+\.py|<\w+>):(\d+)\)")
+_PY_SPY_LINE = re.compile(r"(?<!\S)(\S+) \(([^()]+\.py|<[\w. ]+>):(\d+)\)")
 _PROCESS = re.compile(r"Analysis of sampling .{0,99}\(pid \d+\)|Process \d+: ")
 _SAMPLE_END = re.compile(r"Total number in stack|Sort by top of stack|Binary Images:")
 _LIBRARY_PATH = re.compile(r"site-packages/|/lib/python|^<frozen")
@@ -88,18 +92,20 @@ class Dump:
 
 def parse_dumps(text: str) -> list[Dump]:
     """A text may hold the dumps of several processes."""
-    lines = [line[:_MAX_FRAME_CHARS] for line in plain(text).split("\n")]
+    lines = [line[:_MAX_LINE_CHARS] for line in plain(text).split("\n")]
     starts = [0, *(n for n, line in enumerate(lines) if _PROCESS.search(line)), len(lines)]
-    dumps = [_parse_dump(lines[start:end]) for start, end in zip(starts, starts[1:], strict=False)]
+    dumps = [_parse_dump(lines[start:end]) for start, end in pairwise(starts)]
     return [dump for dump in dumps if dump.threads]
 
 
 def _parse_dump(lines: list[str]) -> Dump:
     text = "\n".join(lines)
-    if _SAMPLE_FRAME.search(text):
+    if any(map(_sample_frame, lines)):
         end = next((n for n, line in enumerate(lines) if _SAMPLE_END.search(line)), None)
-        sections = _sections(lines[:end], _SAMPLE_THREAD)
-        threads = [thread for section in sections for thread in _sample_threads(section)]
+        headless, *sections = _sections(lines[:end], _SAMPLE_THREAD)
+        # Under a heading, several roots are one thread's: sample cannot always unwind it.
+        trees = [*_sample_trees(headless), *(_merged(_sample_trees(s)) for s in sections)]
+        threads = [_commonest(tree) for tree in trees if tree]
         whole = "Call graph:" in text and end is not None
     elif _PYSTACK_FRAME.search(text):
         threads = [_pystack_thread(section) for section in _sections(lines, _PYSTACK_THREAD)]
@@ -112,6 +118,9 @@ def _parse_dump(lines: list[str]) -> Dump:
         whole = False
     else:
         threads, whole = _excerpt_threads(lines), False
+        # Any text may hold a C++ name or an IPv6 address, so only MLX's frames make it a stack.
+        if all(thread.doing is Doing.OTHER for thread in threads):
+            threads = []
     return Dump(tuple(thread for thread in threads if thread.frames or thread.python), whole)
 
 
@@ -127,11 +136,19 @@ def _sections(lines: list[str], heading: re.Pattern[str]) -> list[list[str]]:
     return [section for _, section in sorted(sections, key=lambda pair: pair[0])]
 
 
-def _sample_threads(lines: list[str]) -> list[ThreadStack]:
-    """Depth is the column of the count, and a frame's count includes its children's."""
+def _sample_frame(line: str) -> re.Match[str] | None:
+    frame, library_follows, _ = line.partition(" (in ")
+    return _SAMPLE_FRAME.search(frame.rstrip()) if library_follows else None
+
+
+def _sample_trees(lines: list[str]) -> list[Counter[tuple[str, ...]]]:
+    """For each root, the samples of each path.
+
+    Depth is the column of the count, and a frame's count includes its children's.
+    """
     trees: list[Counter[tuple[str, ...]]] = []
     path: list[tuple[int, tuple[str, ...]]] = []
-    for match in filter(None, map(_SAMPLE_FRAME.search, lines)):
+    for match in filter(None, map(_sample_frame, lines)):
         while path and path[-1][0] >= match.start():
             path.pop()
         if not path:
@@ -142,7 +159,14 @@ def _sample_threads(lines: list[str]) -> list[ThreadStack]:
         trees[-1][frames] += int(match[1])
         trees[-1][above] -= int(match[1])
         path.append((match.start(), frames))
-    return [_commonest(+tree) for tree in trees if +tree]
+    return [+tree for tree in trees]
+
+
+def _merged(trees: list[Counter[tuple[str, ...]]]) -> Counter[tuple[str, ...]]:
+    total: Counter[tuple[str, ...]] = Counter()
+    for tree in trees:
+        total.update(tree)
+    return total
 
 
 def _commonest(paths: Counter[tuple[str, ...]]) -> ThreadStack:
@@ -165,7 +189,7 @@ def _pystack_thread(lines: list[str]) -> ThreadStack:
 
 def _gdb_thread(lines: list[str]) -> ThreadStack:
     found = [match[1] for match in map(_GDB_FRAME.search, lines) if match]
-    return ThreadStack(tuple(re.split(r" \(\w*[=)]| from /", f)[0] for f in reversed(found)))
+    return ThreadStack(tuple(_GDB_ARGUMENTS.split(frame)[0] for frame in reversed(found)))
 
 
 def _py_spy_thread(lines: list[str]) -> ThreadStack:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ringdoctor.errors import ParseError
+from ringdoctor.parse.strict import required, strict
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
@@ -25,6 +26,7 @@ class Memory:
     wired_limit_bytes: int = 0
 
 
+@strict
 def parse_greeting(text: str) -> Greeting:
     return msgspec.json.decode(text, type=Greeting)
 
@@ -39,10 +41,12 @@ def version_tuple(text: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+@strict
 def parse_sw_vers(text: str) -> str:
     return required(r"ProductVersion:\s*([\d.]+)", text, "ProductVersion")[1]
 
 
+@strict
 def parse_sysctl(text: str) -> dict[str, str]:
     values = dict(re.findall(r"(?m)^([\w.]+): (.*)", text))
     if not values:
@@ -50,6 +54,7 @@ def parse_sysctl(text: str) -> dict[str, str]:
     return values
 
 
+@strict
 def parse_mac_memory(text: str) -> Memory:
     """Read `sysctl`. The pressure level is 1 when normal, 2 at a warning and 4 when critical."""
     values = parse_sysctl(text)
@@ -62,15 +67,17 @@ def parse_mac_memory(text: str) -> Memory:
     )
 
 
+@strict
 def parse_wired_bytes(text: str) -> int:
     """Read `vm_stat`."""
     page_bytes = int(required(r"page size of (\d+) bytes", text, "page size")[1])
     return page_bytes * int(required(r"Pages wired down:\s*(\d+)", text, "wired pages")[1])
 
 
+@strict
 def parse_linux_memory(files: dict[str, str]) -> Memory:
     text = "\n".join(files.values())
-    sizes = {name: int(kib) << 10 for name, kib in re.findall(r"(\w+):\s*(\d+) kB", text)}
+    sizes = {name: int(kib) << 10 for name, kib in re.findall(r"(?m)^(\w+): *(\d+) kB", text)}
     stalled_percent = re.search(r"some avg10=([\d.]+)", text)
     return Memory(
         total_bytes=sizes["MemTotal"],
@@ -79,6 +86,7 @@ def parse_linux_memory(files: dict[str, str]) -> Memory:
     )
 
 
+@strict
 def parse_sleep_minutes(text: str) -> int:
     """Read `pmset -g`: the idle minutes before sleep, or 0 if it cannot happen now."""
     match = required(r"(?m)^ *sleep +(\d+)(.*)", text, "sleep setting")
@@ -86,20 +94,15 @@ def parse_sleep_minutes(text: str) -> int:
     return 0 if held_awake else int(match[1])
 
 
+@strict
 def parse_firewall_state(text: str) -> int:
     """Read `socketfilterfw --getglobalstate`: 0 off, 1 on, 2 blocking everything."""
     return int(required(r"State = (\d)", text, "state")[1])
 
 
+@strict
 def parse_app_blocked(text: str) -> bool | None:
     """Read `socketfilterfw --getappblocked PATH`. None if the firewall has no entry for it."""
     if "not part of the firewall" in text:
         return None
     return required(r"is (permitted|not blocked|blocked)", text, "verdict")[1] == "blocked"
-
-
-def required(pattern: str, text: str, what: str) -> re.Match[str]:
-    match = re.search(pattern, text)
-    if match is None:
-        raise ParseError(f"no {what}")
-    return match

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ringdoctor.errors import ParseError
-from ringdoctor.parse.system import required
+from ringdoctor.parse.strict import required, strict
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,12 @@ class _Profile(msgspec.Struct):
     buses: list[_Device] = msgspec.field(name="SPThunderboltDataType")
 
 
+@strict
 def parse_thunderbolt(text: str) -> list[Receptacle]:
     """Read `system_profiler SPThunderboltDataType -json`."""
     receptacles = []
     for bus in msgspec.json.decode(text, type=_Profile).buses:
-        speed = re.search(r"(\d+) Gb/s", bus.receptacle_1_tag.current_speed_key)
+        speed = re.search(r"\b(\d+) Gb/s", bus.receptacle_1_tag.current_speed_key)
         if bus.domain_uuid_key:
             receptacles.append(
                 Receptacle(
@@ -59,17 +60,20 @@ def _peer(items: list[_Device]) -> str:
     return next(filter(None, (item.domain_uuid_key or _peer(item.items) for item in items)), "")
 
 
+@strict
 def parse_rdma_enabled(text: str) -> bool:
     """Read `rdma_ctl status`."""
-    return required(r"\b(enabled|disabled)\b", text, "status")[1] == "enabled"
+    return required(r"(?<!not )\b(enabled|disabled)\b", text, "status")[1] == "enabled"
 
 
+@strict
 def parse_ibv_devices(text: str) -> list[str]:
     """With RDMA off, only the header is printed."""
     required("node GUID", text, "header")
     return re.findall(r"(?m)^ *(\w+)\s+[0-9a-f]{16}", text)
 
 
+@strict
 def parse_ibv_devinfo(text: str) -> dict[str, str]:
     """Each device's port state."""
     blocks = re.split(r"(?m)^hca_id:\s*", text)[1:]
