@@ -12,84 +12,125 @@ from ringdoctor.text import byte_size
 
 # A file up to this size is kept whole, since a stack dump needs every line.
 WHOLE_BYTES = 4 * MIB
-_CHUNK_BYTES = MIB
-_LINE_BYTES = 2000
-# A message may wrap, and a traceback follows its first line.
-_LINES_AFTER = 2
+# So is the end of a longer one, which holds the newest run and its last words.
+END_BYTES = 128 * 1024
+CHUNK_BYTES = MIB
+# A message may wrap, so the lines around a needle are kept with it.
+# CRLF counts as two line ends.
+_LINE_ENDS_BEFORE = 2
+_LINE_ENDS_AFTER = 5
+_BYTES_AFTER = 2000
+_BYTES_BEFORE = 400
 _KEPT_PER_SHAPE = 20
-_KEPT_PER_NEEDLE = 2000
-_MAX_REMEMBERED = 200_000
-_NEEDLES = [(n.encode(), re.compile(re.escape(n.encode()) + rb"[^\n]{0,160}")) for n in NEEDLES]
-# Numbers make lines look new, but an errno or an exit code does make them differ.
-_NUMBER = re.compile(
-    rb"(?<!errno )(?<!error: )(?<!code )(?<!code -)(?<![0-9a-f])[0-9a-f]*[0-9][0-9a-f]*"
-)
+_KEPT_BYTES_PER_NEEDLE = 512 * 1024
+# A phrase runs from a needle to the end of its line, or this far.
+_PHRASE_BYTES = 160
+
+_DIGITS = b"0123456789"
+_ALPHABET = frozenset("".join(NEEDLES).encode())
+_LOWER = bytes(range(256)).lower().replace(b"\r", b"\n")
+# Numbers and ids make phrases look new, but an errno or an exit code does make them differ.
+_VARYING = _DIGITS + b"abcdef"
+_ERRNO = re.compile(rb"err(?:no|or:) \d{1,4}")
+_EXIT_CODE = re.compile(rb"(?:code |=|flag: )-?\d{1,3}")
+_WITH_EXIT_CODE = (b"node with rank", b"terminated", b"fast synch flag")
+
+Shape = tuple[bytes, tuple[bytes, ...]]
 
 
-class Sieve:
+class _Needle:
     """Keeps the first few lines of each shape, so that a flood cannot hide a rare line."""
 
-    def __init__(self) -> None:
-        self._seen: set[bytes] = set()
-        self._shapes: Counter[bytes] = Counter()
-        self._per_needle: Counter[bytes] = Counter()
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self.without_digits = text.translate(None, _DIGITS)
+        self.room_bytes = _KEPT_BYTES_PER_NEEDLE
+        self._phrase = re.compile(re.escape(text) + rb"[^\n]{0,%d}" % _PHRASE_BYTES)
+        self._code = _EXIT_CODE if text in _WITH_EXIT_CODE else _ERRNO
+        self._kept: Counter[Shape] = Counter()
+        self._full: set[Shape] = set()
 
-    def sift(self, chunk: bytes) -> bytes:
-        lowered = chunk.lower()
-        starts = []
-        for needle, pattern in _NEEDLES:
-            if self._per_needle[needle] < _KEPT_PER_NEEDLE and needle in lowered:
-                for tail in self._new_tails(pattern.findall(lowered)):
-                    self._per_needle[needle] += 1
-                    starts.append(lowered.find(tail))
-        spans: list[list[int]] = []
-        for start, end in sorted(_with_context(chunk, start) for start in starts):
-            if spans and start <= spans[-1][1]:
-                spans[-1][1] = max(end, spans[-1][1])
-            else:
-                spans.append([start, end])
-        return b"".join(chunk[start:end] + b"\n" for start, end in spans)
+    def spans(self, lowered: bytes, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        counts = Counter(self._phrase.findall(lowered, start))
+        # No Python code runs for each line of a flood.
+        bare = b"\n".join(counts).translate(None, _VARYING).split(b"\n")
+        shapes = list(zip(bare, map(tuple, map(self._code.findall, counts)), strict=False))
+        if self._full.issuperset(shapes):
+            return
+        for (phrase, count), shape in zip(counts.items(), shapes, strict=True):
+            if shape in self._full:
+                continue
+            ending = b"\n" if len(phrase) < len(self.text) + _PHRASE_BYTES else b""
+            # Phrases come in order of first appearance, so one pass finds them all.
+            start = position = lowered.find(phrase + ending, start)
+            # Half of the room is saved for shapes that have not been seen yet.
+            allowed = _KEPT_PER_SHAPE if self.room_bytes > _KEPT_BYTES_PER_NEEDLE // 2 else 1
+            for left in reversed(range(min(count, allowed - self._kept[shape]))):
+                if not 0 <= position < stop or self.room_bytes <= 0:
+                    break
+                first, last = _context(lowered, position)
+                self.room_bytes -= last - first
+                self._kept[shape] += 1
+                yield first, last
+                position = lowered.find(phrase + ending, position + 1) if left else -1
+            if self._kept[shape] >= allowed:
+                self._full.add(shape)
+            if not 0 <= start < stop or self.room_bytes <= 0:
+                return
 
-    def _new_tails(self, tails: list[bytes]) -> Iterator[bytes]:
-        if len(self._seen) > _MAX_REMEMBERED:
-            self._seen.clear()
-        fresh = [tail for tail in dict.fromkeys(tails) if tail not in self._seen]
-        self._seen.update(fresh)
-        shapes = _NUMBER.sub(b"0", b"\n".join(fresh)).split(b"\n")
-        kept = 0
-        for tail, shape in zip(fresh, shapes, strict=False):
-            if self._shapes[shape] < _KEPT_PER_SHAPE and kept < _KEPT_PER_NEEDLE:
-                self._shapes[shape] += 1
-                kept += 1
-                yield tail
+
+def _sift(needles: list[_Needle], window: bytes, start: int, stop: int) -> bytes:
+    """The lines around the needles that begin between `start` and `stop`."""
+    window = window[: stop + _BYTES_AFTER]
+    # Without their numbers most lines repeat, which leaves little to search for each needle.
+    distinct = b"\n".join(set(window.translate(_LOWER, _DIGITS).split(b"\n")))
+    alphabet = bytes(byte for byte in _ALPHABET if byte in distinct)
+    present = [
+        needle
+        for needle in needles
+        if needle.room_bytes > 0
+        and not needle.without_digits.translate(None, alphabet)
+        and needle.without_digits in distinct
+    ]
+    lowered = window.translate(_LOWER) if present else b""
+    spans = [span for needle in present for span in needle.spans(lowered, start, stop)]
+    return b"".join(window[first:last] + b"\n" for first, last in _joined(spans))
 
 
-def _with_context(chunk: bytes, position: int) -> tuple[int, int]:
-    start = max(chunk.rfind(b"\n", max(position - 200, 0), position) + 1, position - 200, 0)
-    end = position
-    for _ in range(1 + _LINES_AFTER):
-        newline = chunk.find(b"\n", end + 1, end + _LINE_BYTES)
-        if newline < 0:
-            return start, min(end + _LINE_BYTES, len(chunk))
-        end = newline
-    return start, end
+def _context(window: bytes, position: int) -> tuple[int, int]:
+    floor, ceiling = max(position - _BYTES_BEFORE, 0), position + _BYTES_AFTER
+    before = window[floor:position].rsplit(b"\n", _LINE_ENDS_BEFORE + 1)[-_LINE_ENDS_BEFORE - 1 :]
+    after = window[position:ceiling].split(b"\n", _LINE_ENDS_AFTER)[:_LINE_ENDS_AFTER]
+    return position - len(b"\n".join(before)), position + len(b"\n".join(after))
+
+
+def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for first, last in sorted(spans):
+        if joined and first <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return joined
 
 
 def excerpt(head: bytes, rest: BinaryIO, name: str) -> bytes:
     """`head` is what was already read: up to one byte more than WHOLE_BYTES."""
     if len(head) <= WHOLE_BYTES:
         return head
-    sieve, kept, total = Sieve(), [], 0
-    chunk = head
-    while chunk:
-        # Ending on a whole line keeps a message from being cut in two.
-        chunk += rest.readline(_CHUNK_BYTES)
+    needles, kept = [_Needle(text.encode()) for text in NEEDLES], []
+    window, start, total = head, 0, len(head)
+    while True:
+        # Windows overlap, so that no message is cut in two, even on a line with no end.
+        stop = len(window) - END_BYTES
+        kept.append(_sift(needles, window, start, stop))
+        chunk = rest.read(CHUNK_BYTES)
         total += len(chunk)
         if total > MAX_LOG_BYTES:
             raise too_long(name)
-        kept.append(sieve.sift(chunk))
-        chunk = rest.read(_CHUNK_BYTES)
-    return b"".join(kept)
+        if not chunk:
+            return b"".join([*kept, window[_context(window, stop)[0] :]])
+        window, start = window[stop - _BYTES_BEFORE :] + chunk, _BYTES_BEFORE
 
 
 def too_long(name: str) -> InputError:

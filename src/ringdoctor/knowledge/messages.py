@@ -9,35 +9,45 @@ from dataclasses import dataclass, field
 
 from ringdoctor.knowledge.errnos import NO_ROUTE
 
-# Every pattern below holds one of these. The sieve keeps only such lines of a large log.
+# The sieve keeps only the lines of a large log that hold one of these, so every message must.
+# Each costs a pass over the log, and a long one is searched faster than a short one.
 NEEDLES = (
     "[ring]",
     "[jaccl]",
     "[metal",
     "[nccl]",
-    "[distributed]",
+    "[event::event]",
+    "distributed] ",
+    "distributed group",
+    "distributed backend",
     "malloc]",
     "iogpu",
-    "node with rank",
-    "mlx::core",
-    "jaccl::",
     "exception in thread",
     "importerror",
     "modulenotfounderror",
-    "does not support",
-    "rdma",
+    "the model does not support",
+    "seem to have rdma",
     "hostfile",
-    "fast synch flag",
-    "terminated",
     "language version",
     "json.exception",
     "nccl error",
     "connect() failed",
-    "can't parse address",
+    "parse address",
     "ring backend requires",
+    "should have an ip reachable",
+    "failed to change directory",
+    "invalid script or command",
+    "failed: out of memory",
+    # What else parse/log.py reads.
+    "node with rank",
+    "mlx_ibv_devices",
+    "fast synch flag",
+    "terminated",
     "rank 0 of 1",
-    "out of memory",
-    "(sig",
+    # Stacks and crashes.
+    "mlx::core",
+    "jaccl::",
+    "exc_bad_access",
 )
 
 
@@ -99,7 +109,8 @@ MESSAGES = (
     ),
     Message(
         "collective-mismatch",
-        r"\[(?:ring|jaccl)\] (?:In ring mode )?(?:Send|Recv) (?:is )?only supported (?:to|from) direct",
+        r"\[(?:ring|jaccl)\] (?:In ring mode )?(?:Send|Recv) (?:is )?only supported"
+        r" (?:to|from) direct",
         "The program sent to, or received from, a rank that is not its neighbour",
     ),
     Message(
@@ -132,6 +143,12 @@ MESSAGES = (
     ),
     Message("ring-bind-failed", _BIND, "A rank's port is taken", ("EADDRINUSE",)),
     Message("ring-bind-failed", _BIND, "A rank could not bind its hostfile address"),
+    Message(
+        "ring-socket-error",
+        r"\[(?:ring|jaccl)\] (?:Couldn't (?:listen|create socket(?: to connect)?|enable reuse\w+)"
+        rf"|Accept failed) \(error: {_ERRNO}",
+        "A rank could not set up a socket",
+    ),
     # jaccl/rdma.cpp, jaccl/tcp.cpp and _distributed_utils/config.py
     Message(
         "stale-ranks", _RTR, "An old rank still holds the RDMA queue pairs", ("EBUSY",), "likely"
@@ -141,6 +158,12 @@ MESSAGES = (
         r"\[jaccl\] (?:Couldn't create queue pair|Creating the queue pair failed)",
         "No RDMA queue pair is left, as when an old rank holds them",
         confidence="likely",
+    ),
+    Message(
+        "stale-ranks",
+        r"\[jaccl\] (?:Couldn't create completion queue|Register memory region failed)",
+        "An RDMA device had no resources left, as when an old rank holds them",
+        confidence="possible",
     ),
     Message(
         "jaccl-rtr-failed",
@@ -191,8 +214,9 @@ MESSAGES = (
     ),
     Message(
         "gpu-out-of-memory",
-        rf"{_METAL}Insufficient Memory|{_IOGPU}OutOfMemory|malloc\] Attempting to allocate \d+ bytes"
-        r"|malloc\] Unable to allocate|cudaMalloc\w*[^\n]{0,120}failed: out of memory",
+        rf"{_METAL}Insufficient Memory|{_IOGPU}OutOfMemory"
+        r"|malloc\] (?:Attempting to allocate \d+ bytes|Unable to allocate)"
+        r"|cudaMalloc[^\n]{0,120}failed: out of memory",
         "The GPU ran out of memory",
     ),
     _echo(
@@ -207,6 +231,12 @@ MESSAGES = (
         "A rank holds more Metal buffers than allowed",
     ),
     Message(
+        "metal-resource-limit",
+        r"\[Event::Event\] Failed to create Metal shared event",
+        "Metal gave a rank no more shared events",
+        confidence="likely",
+    ),
+    Message(
         "gpu-kernel-panic",
         r"prepare count underflow\W+@IOGPU|panic\(cpu[^\n]{0,300}IOGPU",
         "The Mac panicked in Apple's GPU driver",
@@ -215,45 +245,53 @@ MESSAGES = (
         "version-skew",
         r"\[metal::Device\] Unable to load kernel (?:fence_|input_coherent)"
         r"|language version [\d.]+ which is incompatible"
-        r"|\[distributed\] The only valid values for backend are",
+        r"|\[distributed\] The only valid values for backend are"
+        r"|Cannot initialize \w+ distributed backend",
         "This MLX build does not suit its OS or its caller",
     ),
     # distributed/distributed.cpp, nccl/nccl.cpp, _distributed_utils/launch.py and mlx-lm
     Message(
         "world-size-one",
-        r"\[distributed\] Couldn't initialize any backend|\[jaccl\] The devices do not form a valid"
+        r"\[distributed\] Couldn't initialize any backend|in an empty distributed group"
+        r"|\[jaccl\] The (?:devices do not form|configuration should define) a valid"
         r"|\[(?:ring|jaccl)\] You need to provide via environment variables",
         "A rank was given no usable group",
     ),
     Message(
         "hostfile-disagreement",
-        r"\[json\.exception\.(?:type_error\.302\] type must be string, but is (?:array|object|null))",
+        r"\[json\.exception\.type_error\.302\] type must be string, but is (?:array|object|null)",
         "MLX_HOSTFILE is not a list of address:port; it may be mlx.launch's hostfile",
         confidence="likely",
     ),
     Message(
         "hostfile-invalid",
-        r"Failed to parse hostfile|The hostfile is malformed|Malformed hostfile for|Can't parse address"
-        r"|Hostfile [^\n]{1,300} doesn't exist|The ring backend requires IPs"
-        r"|\[ring\] (?:Rank cannot be larger|It is required to have as many connections)",
+        r"Failed to parse hostfile|The hostfile is malformed|Malformed hostfile for"
+        r"|Hostfile \S[^\n]{0,300}?(?<=\S) doesn't exist|Can't parse address"
+        r"|The ring backend requires IPs|Rank 0 should have an IP reachable"
+        r"|\[ring\] (?:Rank cannot be larger|It is required to have as many connections"
+        r"|Rank \d+ has no sockets to the|MLX_RING_SOURCE_IPS has \d+ addresses)"
+        r"|\[jaccl\] (?:The device file should|Device names should be|The full connectivity matrix"
+        r"|The JACCL mesh supports up to|Up to \d+ per direction)",
         "The hostfile was rejected",
     ),
     _echo(
         "nccl-failed",
-        r"\[nccl\] (?:Required environment|\w+\(\) failed|lookup failed|\w+ not supported)"
-        r"|\[Rank \d+\] connect\(\) failed after|NCCL error ",
+        r"\[nccl\] (?:Required environment|\w+\(\) failed|lookup failed|\w+ not supported"
+        r"|Couldn't create socket)|\[Rank \d+\] connect\(\) failed after|NCCL error ",
         "The NCCL backend failed",
     ),
     Message(
         "rank-startup-failed",
         # Not in the middle of a sentence, where a library mentions an optional import.
-        r"(?<![a-z]\s)(?<![(a-z])(?:ModuleNotFoundError|ImportError): "
+        r"(?<![a-z][^\S\n])(?<![(a-z])(?:ModuleNotFoundError|ImportError): "
+        # Nor in the script that mlx.launch sends, as a list of processes shows it.
+        r"|(?<!')Failed to change directory to|Invalid script or command"
         r"|The model does not support (?:pipelining|tensor parallel|any sharding)",
         "A rank failed while starting",
     ),
     Message(
         "swallowed-exception",
-        r"Exception in thread [^\n]{0,40}\(_generate\):",
+        r"Exception in thread \S[^\n]{0,40}\(_generate\):",
         "The generation thread died of an exception while its process lives on",
     ),
 )
