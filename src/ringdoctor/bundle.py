@@ -1,5 +1,6 @@
 """Evidence on disk: one JSON document, which is only ever decoded into memory."""
 
+import json
 import re
 from pathlib import Path
 
@@ -28,10 +29,18 @@ def is_bundle(head: bytes) -> bool:
 
 
 def save(evidence: Evidence, path: Path, *, overwrite: bool) -> None:
-    content = msgspec.json.encode(_Bundle(FORMAT_VERSION, __version__, evidence))
+    document = msgspec.to_builtins(_Bundle(FORMAT_VERSION, __version__, evidence))
+    # msgspec's encoder refuses the surrogates that stand for a file name's undecodable bytes.
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    content = f"{text}\n".encode(errors="replace")
     if len(content) > MAX_BUNDLE_BYTES:
         raise InputError(f"cannot write {path}: it would exceed {byte_size(MAX_BUNDLE_BYTES)}")
-    write_whole(path, content + b"\n", overwrite=overwrite, private=True)
+    write_whole(path, content, overwrite=overwrite, private=True)
+
+
+def check_size(size_bytes: int, name: str) -> None:
+    if size_bytes > MAX_BUNDLE_BYTES:
+        raise InputError(f"{name} is too large: a bundle's limit is {byte_size(MAX_BUNDLE_BYTES)}")
 
 
 def decode(content: bytes, name: str) -> Evidence:
@@ -43,8 +52,7 @@ def decode(content: bytes, name: str) -> Evidence:
             f"{name} is a bundle of a newer format ({int(head[1])}) than this ringdoctor "
             f"reads ({FORMAT_VERSION}): upgrade ringdoctor"
         )
-    if len(content) > MAX_BUNDLE_BYTES:
-        raise InputError(f"{name} is too large: a bundle's limit is {byte_size(MAX_BUNDLE_BYTES)}")
+    check_size(len(content), name)
     try:
         return msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=_Bundle).evidence
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

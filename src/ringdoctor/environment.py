@@ -39,6 +39,7 @@ ALLOWED = (*TUNING, *PLACEMENT, "EXO_HOME", "XDG_CACHE_HOME")
 
 _ASSIGNMENT = re.compile(r"\b([A-Z_][A-Z0-9_]*)=\S+")
 _SECRET_FLAG = re.compile(r"(?i)(--?[\w-]{0,40}(?:key|token|secret|password)[ =])\S+")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/@]+@")
 
 
 def assignments(pairs: Iterable[str]) -> dict[str, str]:
@@ -47,7 +48,7 @@ def assignments(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def without_secrets(command_line: str) -> str:
-    command_line = _SECRET_FLAG.sub(r"\1…", command_line)
+    command_line = _URL_CREDENTIALS.sub("…@", _SECRET_FLAG.sub(r"\1…", command_line))
     return _ASSIGNMENT.sub(lambda m: m[0] if m[1] in ALLOWED else f"{m[1]}=…", command_line)
 
 

@@ -11,15 +11,23 @@ from typing import BinaryIO
 from ringdoctor.errors import InputError
 
 STDIN = "-"
+_SNIFFED_BYTES = 4096
 
 
 @contextmanager
 def opened(name: str) -> Iterator[BinaryIO]:
     try:
-        with open(sys.stdin.fileno() if name == STDIN else name, "rb") as stream:
+        source = sys.stdin.fileno() if name == STDIN else name
+        with open(source, "rb", closefd=name != STDIN) as stream:
             yield stream
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
+
+
+def text_of(head: bytes, name: str) -> str:
+    if b"\0" in head[:_SNIFFED_BYTES]:
+        raise InputError(f"{name} is not UTF-8 text (is it binary, compressed or saved as UTF-16?)")
+    return head.decode("utf-8-sig", "replace")
 
 
 def check_writable(path: Path, *, overwrite: bool) -> None:

@@ -22,19 +22,32 @@ from ringdoctor.cluster.model import (
     Ring,
 )
 from ringdoctor.errors import InputError
-from ringdoctor.files import opened
+from ringdoctor.files import opened, text_of
 from ringdoctor.limits import (
     MAX_CONNECTIONS_PER_RANK,
     MAX_HOSTFILE_BYTES,
     MAX_JSON_DEPTH,
     MAX_RANKS,
 )
-from ringdoctor.text import byte_size, clip
+from ringdoctor.text import byte_size, clip, plain
 
 _HOST = re.compile(r"(?:\w[\w.@-]{0,99}@)?[\w:][\w.:%-]{0,252}")
 _ADDRESS = re.compile(r"[\w:][\w.:%-]{0,252}")
 _KEYS = ("ssh", "ips", "rdma", "backend", "envs", "hosts")
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[][{}]')
+_DEVICE = re.compile(r"\w[\w.-]{0,63}")
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]')
+# What a paste puts before each line: a quote mark, a line number or a time.
+_LINE_PREFIX = re.compile(r"(?m)^(?:>[> ]*| {0,6}\d{1,6}\t|\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}Z? )")
+# And around the file: a code fence, or a shell's prompt.
+_WRAPPING = re.compile(r'(?m)^(?:```.*|[^\n"]{0,120}?[$%#] ?(?:(?:cat|less|more) .*)?$)')
+# By what the JSON decoder stopped at.
+_HINTS = (
+    ("[\u2018\u2019\u201c\u201d]", "it has curly quotes"),
+    ("'", "JSON takes double quotes"),
+    ("//|/\\*|#", "JSON has no comments"),
+    (",?\\s*[]}]", "is there a comma too many?"),
+    ("\xa0", "it has no-break spaces"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,7 @@ class LaunchFlags:
     connections_per_ip: int = 1
     backend: str | None = None
     envs: tuple[str, ...] = ()
+    nccl_port: int = NCCL_PORT
 
 
 class _Host(msgspec.Struct):
@@ -55,32 +69,44 @@ class _Host(msgspec.Struct):
 
 class _Hostfile(msgspec.Struct):
     hosts: list[_Host]
-    backend: str = ""
+    backend: str | None = None
     envs: list[str] = []
+
+
+def unwrapped(text: str) -> str:
+    """Without what a paste from a terminal or a page adds. Lines keep their numbers."""
+    return _WRAPPING.sub("", _LINE_PREFIX.sub("", plain(text)))
 
 
 def read_document(name: str) -> Any:
     with opened(name) as stream:
         content = stream.read(MAX_HOSTFILE_BYTES + 1)
+    return decode_content(content, name)
+
+
+def decode_content(content: bytes, name: str) -> Any:
     if len(content) > MAX_HOSTFILE_BYTES:
         raise InputError(f"{name} is over a hostfile's limit of {byte_size(MAX_HOSTFILE_BYTES)}")
-    return decode_document(content.decode("utf-8-sig", "replace"), name)
+    return decode_document(text_of(content, name), name)
 
 
 def decode_document(text: str, name: str) -> Any:
+    text = unwrapped(text)
     if not text.strip():
         raise InputError(f"{name} is empty")
-    if "\0" in text:
-        raise InputError(f"{name} is not UTF-8 text (is it binary, or saved as UTF-16?)")
-    steps = ((token in "[{") - (token in "]}") for token in _STRING_OR_BRACKET.findall(text))
-    if max(accumulate(steps), default=0) > MAX_JSON_DEPTH:
+    tokens = (match[0] for match in _STRING_OR_BRACKET.finditer(text))
+    depths = accumulate((token in "[{") - (token in "]}") for token in tokens)
+    if any(depth > MAX_JSON_DEPTH for depth in depths):
         raise InputError(f"{name} is nested more than {MAX_JSON_DEPTH} deep")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        hint = " (it has curly quotes)" if re.search("[\u201c\u201d]", text) else ""
+        rest = text[error.pos : error.pos + 200]
+        found = repr(rest.partition("\n")[0][:30]) if rest.strip() else "the end of the file"
+        hint = next((f" ({hint})" for start, hint in _HINTS if re.match(start, rest)), "")
         raise InputError(
-            f"{name}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}{hint}"
+            f"{name}, line {error.lineno}, column {error.colno}: "
+            f"not JSON at {found}: {error.msg.removesuffix(' at')}{hint}"
         ) from error
     except ValueError as error:
         raise InputError(f"{name}: not JSON: {clip(str(error), 80)}") from error
@@ -93,6 +119,8 @@ def is_runtime_shape(document: Any) -> bool:
 
 def parse_ring(document: Any, name: str) -> Ring:
     entries = _convert(document, list[list[str] | str], name)
+    widest = max((len(entry) for entry in entries if isinstance(entry, list)), default=1)
+    _check_size(len(entries), widest, name)
     return tuple(
         tuple(
             _endpoint(text, f"{name}, rank {rank}")
@@ -148,6 +176,11 @@ def _checked(text: str, pattern: re.Pattern[str], what: str, place: str) -> str:
     return text.strip()
 
 
+def _devices(cell: str | list[str] | None, place: str) -> tuple[str, ...]:
+    names = [cell] if isinstance(cell, str) else cell or []
+    return tuple(_checked(name, _DEVICE, "an RDMA device's name", place) for name in names)
+
+
 def _endpoint(text: str, place: str) -> Endpoint:
     address, _, port = text.strip().rpartition(":")
     if not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
@@ -187,17 +220,17 @@ def _from_launcher(hostfile: _Hostfile, name: str, flags: LaunchFlags) -> Cluste
                     tuple(islice(ports, flags.connections_per_ip))
                     for _ in range(len(host.ips) or 1)
                 ),
-                rdma=tuple((c,) if isinstance(c, str) else tuple(c or ()) for c in host.rdma),
+                rdma=tuple(_devices(cell, where) for cell in host.rdma),
             )
         )
-    if next(ports) > 65536:
+    if flags.starting_port < 1 or next(ports) > 65536:
         raise InputError(f"--starting-port {flags.starting_port} leaves too few ports for {place}")
     return Cluster(
         members=tuple(members),
         backend=backend,
-        envs=(*hostfile.envs, *flags.envs),
+        envs=(*map(plain, hostfile.envs), *flags.envs),
         origin=name,
-        coordinator_port=NCCL_PORT if backend == "nccl" else flags.starting_port,
+        coordinator_port=flags.nccl_port if backend == "nccl" else flags.starting_port,
     )
 
 
@@ -207,7 +240,6 @@ def _implied_backend(hostfile: _Hostfile) -> str:
 
 
 def _from_ring(ring: Ring, name: str, flags: LaunchFlags) -> Cluster:
-    _check_size(len(ring), max(map(len, ring)), name)
     # exo's file is one rank's view, with no address for itself: the paths must be discovered.
     partial = any(not endpoint.is_real for entry in ring for endpoint in entry)
     members = []

@@ -8,54 +8,42 @@ import msgspec
 from ringdoctor import bundle
 from ringdoctor.cluster.hostfile import (
     LaunchFlags,
-    decode_document,
+    decode_content,
     is_runtime_shape,
     parse_cluster,
     parse_ring,
+    unwrapped,
 )
 from ringdoctor.cluster.model import Cluster
 from ringdoctor.collect.sieve import WHOLE_BYTES, excerpt, too_long
 from ringdoctor.environment import ALLOWED
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import NO_HOST, Capture, Evidence
-from ringdoctor.files import STDIN, opened
-from ringdoctor.limits import MAX_BUNDLE_BYTES, MAX_HOSTFILE_BYTES, MAX_LOG_BYTES
-from ringdoctor.text import byte_size, plain
+from ringdoctor.files import STDIN, opened, text_of
+from ringdoctor.limits import MAX_BUNDLE_BYTES, MAX_LOG_BYTES
+from ringdoctor.text import plain
 
-# A list of hosts, of address lists or of addresses, or an object that has "hosts".
+_SNIFFED_BYTES = 16 * 1024
+# A list of addresses or of address lists, or hosts in a list or an object. Any quote mark will
+# do, so that a wrong one is reported as a hostfile's fault.
 _HOSTFILE = re.compile(
-    r"""(?ix) \[ \s* (?: \{ \s* \W(?:ssh|ips|rdma)\W | \[? \s* " [\w.-]+ : \d+ " )
-            | \{ \s* \W(?:backend|envs|hosts)\W"""
-)
-# What a paste from a terminal or a page puts around a file.
-_WRAPPING = re.compile(
-    r"(?m)^(?:```.*|\S{0,60} ?\S{0,60} ?[$%#] (?:cat|less|more) .*|.{0,80}[$%] ?)$"
+    r"""(?isx) \[ \s* (?: \[ \s* )? \W [\w.-]+ : \d+ [^\w\s:.,\]] \s* [],]
+            | (?: \[ \s* )? \{ (?: \s* \W(?:hosts|ips|rdma)\W \s* : \s* \[ | .*? \Wssh\W \s* : )
+    """
 )
 
 
 def read_input(name: str) -> Evidence | Capture:
     """A bundle's evidence, or the one capture of any other file."""
-    with opened(name) as stream:
-        head = stream.read(WHOLE_BYTES + 1)
-        label = "stdin" if name == STDIN else name
-        if bundle.is_bundle(head):
-            return bundle.decode(head + stream.read(MAX_BUNDLE_BYTES + 1 - len(head)), label)
-        if b"\0" in head[:4096]:
-            raise InputError(f"{label} is not UTF-8 text (is it binary, or saved as UTF-16?)")
-        if os.fstat(stream.fileno()).st_size > MAX_LOG_BYTES:
-            raise too_long(label)
-        text = plain(head.decode("utf-8-sig", "replace"))
-        if _HOSTFILE.match(document := _WRAPPING.sub("", text[:MAX_HOSTFILE_BYTES]).lstrip()):
-            if len(head) > MAX_HOSTFILE_BYTES:
-                limit = byte_size(MAX_HOSTFILE_BYTES)
-                raise InputError(f"{label} is over a hostfile's limit of {limit}")
-            blank_lines = "\n" * text[: text.find(document[:1])].count("\n")
-            return _hostfile_capture(blank_lines + document, label)
-        return Capture(NO_HOST, "file", label, text=_text(excerpt(head, stream, label)))
+    found = _read(name)
+    if found is None:
+        raise InputError(f"{_label(name)} is empty")
+    return found
 
 
 def read_log(name: str) -> Capture:
-    found = read_input(name)
+    """A log may be empty: a hung rank often prints nothing."""
+    found = _read(name) or Capture(NO_HOST, "file", _label(name))
     if not isinstance(found, Capture) or found.source != "file":
         raise InputError(f"{name} is not a log: `ringdoctor explain` reads hostfiles and bundles")
     return found
@@ -66,15 +54,33 @@ def without_secret_envs(cluster: Cluster) -> Cluster:
     return msgspec.structs.replace(cluster, envs=envs)
 
 
-def _text(content: bytes) -> str:
-    return content.decode("utf-8-sig", "replace")
+def _label(name: str) -> str:
+    return "stdin" if name == STDIN else plain(name)
 
 
-def _hostfile_capture(text: str, name: str) -> Capture:
-    document = decode_document(text, name)
+def _read(name: str) -> Evidence | Capture | None:
+    label = _label(name)
+    with opened(name) as stream:
+        size_bytes = os.fstat(stream.fileno()).st_size
+        head = stream.read(WHOLE_BYTES + 1)
+        if bundle.is_bundle(head):
+            bundle.check_size(size_bytes, label)
+            return bundle.decode(head + stream.read(MAX_BUNDLE_BYTES + 1 - len(head)), label)
+        start = text_of(head[:_SNIFFED_BYTES], label)
+        if size_bytes > MAX_LOG_BYTES:
+            raise too_long(label)
+        if _HOSTFILE.match(unwrapped(start).lstrip()):
+            return _hostfile_capture(head, label)
+        text = excerpt(head, stream, label).decode("utf-8-sig", "replace")
+    is_blank = len(head) <= WHOLE_BYTES and not text.strip()
+    return None if is_blank else Capture(NO_HOST, "file", label, text=text)
+
+
+def _hostfile_capture(content: bytes, name: str) -> Capture:
+    document = decode_content(content, name)
     cluster = parse_cluster(document, name, LaunchFlags())
     if is_runtime_shape(document):
         ring = [list(map(str, entry)) for entry in parse_ring(document, name)]
         return Capture(NO_HOST, "ring-file", name, text=msgspec.json.encode(ring).decode())
-    content = msgspec.json.encode(without_secret_envs(cluster)).decode()
-    return Capture(NO_HOST, "hostfile", name, text=content)
+    text = msgspec.json.encode(without_secret_envs(cluster)).decode()
+    return Capture(NO_HOST, "hostfile", name, text=text)
