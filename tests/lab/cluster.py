@@ -25,7 +25,8 @@ __all__ = ["MANAGEMENT", "Lab", "Result", "lab_unavailable", "wait_until"]
 
 MANAGEMENT = "mgmt0"
 _REACH_NODES = ("check", "stress", "diagnose", "watch")
-_BOOT_PIDS = {1, 2}  # init, and the sshd that it starts
+_SSHD_PID = 2
+_BOOT_PIDS = {1, _SSHD_PID}
 
 
 class Lab:
@@ -227,6 +228,9 @@ class Lab:
         subprocess.run(argv, input="\n".join(commands), text=True, check=True)
 
     def _kill_all(self) -> bool:
+        for machine in self.machines:
+            # A frozen sshd would not reap its sessions.
+            machine.signal(_SSHD_PID, signal.SIGCONT)
         doomed = [(m, pid) for m in self.machines for pid in m.processes().keys() - _BOOT_PIDS]
         doomed += [(self.hub_machine, pid) for pid in self.hub_machine.processes().keys() - {1}]
         for machine, pid in doomed:

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 UNSHARE = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--kill-child"]
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
@@ -110,8 +111,7 @@ class Machine:
     def enter(self, namespace: str) -> None:
         """Move the calling thread alone. For `pid`, that affects only the children it starts."""
         with open(f"/proc/{self.pid}/ns/{namespace}") as file:
-            if _libc.setns(file.fileno(), 0):
-                raise OSError(ctypes.get_errno(), "setns failed")
+            enter_namespace(file)
 
     def processes(self) -> dict[int, Process]:
         """By the pid that they have on this machine."""
@@ -135,6 +135,11 @@ class Machine:
     def listening_ports(self) -> set[int]:
         rows = [row.split() for row in Path(f"/proc/{self.pid}/net/tcp").read_text().splitlines()]
         return {int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A"}
+
+
+def enter_namespace(file: IO) -> None:
+    if _libc.setns(file.fileno(), 0):
+        raise OSError(ctypes.get_errno(), "setns failed")
 
 
 def inner_pid(process: subprocess.Popen) -> int | None:

@@ -61,6 +61,12 @@ def in_thread(target: Any, *arguments: Any) -> threading.Thread:
     return thread
 
 
+def feed(descriptor: int, data: bytes) -> None:
+    """Blocks while the child does not read, so it needs a thread and a descriptor of its own."""
+    with suppress(OSError), open(descriptor, "wb") as pipe:
+        pipe.write(data)
+
+
 def end_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
     """Closed input asks a probe to drain. Signals follow only if it does not."""
     assert child.stdin
@@ -191,11 +197,10 @@ class Agent:
             )
         assert child.stdin and child.stdout and child.stderr
         with child.stdout, child.stderr:
-            with suppress(OSError):
-                child.stdin.write(request.get("input", "").encode())
-                child.stdin.flush()
-                if not request.get("stream"):
-                    child.stdin.close()
+            if request.get("input"):
+                in_thread(feed, os.dup(child.stdin.fileno()), request["input"].encode())
+            if not request.get("stream"):
+                child.stdin.close()
             text, error, cut = self._pump(child, request)
             end_child(child, 0 if cut else GRACE_S)
         if child.returncode is None:
