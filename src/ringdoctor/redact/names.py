@@ -49,7 +49,8 @@ class Names:
         for word in _WORD_IN_TEXT.finditer(text):
             start = word.start()
             for length in self._lengths.get(word[0].lower(), ()):
-                name, end = text[start : start + length].lower(), start + length
+                end = min(start + length, len(text))
+                name = text[start:end].lower()
                 is_whole = name in self._anywhere and not text[end : end + 1].isalnum()
                 if is_whole and (plain_words or not name.isalpha()):
                     yield Edit(start, end, self._anywhere[name])
