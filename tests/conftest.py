@@ -32,7 +32,7 @@ def running_labs(needs_lab):
             key = repr((args, sorted(options.items())))
             if key not in labs:
                 lab = Lab(*args, **options)
-                for release in filter(None, lab.releases):
+                for release in filter(None, [*lab.releases, lab.gpus and "python39"]):
                     if release == "lm" and not is_installed(release):
                         pytest.skip("needs scripts/install-lab --with-mlx-lm")
                     if not is_installed(release):

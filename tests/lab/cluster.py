@@ -6,25 +6,31 @@ to each node, which is no fabric and outlasts every fault on one.
 """
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tests.lab.device.gpu import Gpu
 from tests.lab.doctor import Result, finish
 from tests.lab.image import Image, without_samplers
 from tests.lab.installed import CONTROLLER_BIN, lab_unavailable, system_tool
+from tests.lab.mac.model import Mac
 from tests.lab.machine import SYSTEM_PATH, Machine, inner_pid
+from tests.lab.stand_ins import publish, python39
 from tests.lab.waiting import poll, wait_until
 
-__all__ = ["MANAGEMENT", "Lab", "Result", "lab_unavailable", "wait_until"]
+__all__ = ["MANAGEMENT", "Gpu", "Lab", "Mac", "Result", "lab_unavailable", "wait_until"]
 
 MANAGEMENT = "mgmt0"
 _REACH_NODES = ("check", "stress", "diagnose", "watch")
+_GPU_TRACES = ("gpu-stuck", "fast-synch-used", "jaccl-matrix")
 _SSHD_PID = 2
 _BOOT_PIDS = {1, _SSHD_PID}
 
@@ -40,10 +46,14 @@ class Lab:
         samplers: bool = True,
         shells: Mapping[int, str] | None = None,
         user: str = "root",
+        macs: Mapping[int, Mac] | None = None,
+        gpus: Mapping[int, Gpu] | None = None,
     ) -> None:
         self.hosts = [f"node{index}" for index in range(nodes)]
         self.fabrics = fabrics
         self.user = user
+        self.macs = dict(macs or {})
+        self.gpus = {**dict.fromkeys(self.macs, Gpu()), **(gpus or {})}
         self.machines: list[Machine] = []
         self.jobs: list = []
         self.releases = [mlx] * nodes if mlx is None or isinstance(mlx, str) else list(mlx)
@@ -100,8 +110,9 @@ class Lab:
         return path
 
     def sh(self, node: int, script: str, check: bool = True) -> subprocess.CompletedProcess:
-        """As root."""
-        return self.machines[node].sh(script, check)
+        """As root, and with Linux's own tools even on a Mac."""
+        path = f"{self.image.scratch}/linux/bin:{self.image.node_path}"
+        return self.machines[node].sh(script, check, path)
 
     def spawn(self, node: int, argv: Sequence, **popen) -> subprocess.Popen:
         """As `user`, by default the lab's. `env` adds to the node's environment."""
@@ -152,14 +163,34 @@ class Lab:
             self._undo.pop()()
         for node, machine in enumerate(self.machines):
             machine.spawned.clear()
+            for name in _GPU_TRACES:
+                self.gpu_file(node, name).unlink(missing_ok=True)
             for path in self._stray_files(node):
                 shutil.rmtree(machine.path(path), ignore_errors=True)
                 machine.path(path).unlink(missing_ok=True)
 
+    def change(self, node: int, **fields: object) -> None:
+        """Alter fields of the node's Mac or Gpu, until the next reset."""
+        table = self.gpus if fields.keys() <= vars(Gpu()).keys() else self.macs
+        before = table[node]
+
+        def become(settings: object) -> None:
+            table[node] = settings
+            self._publish(node)
+
+        self.on_reset(lambda: become(before))
+        become(dataclasses.replace(before, **fields))
+
+    def gpu_file(self, node: int, name: str) -> Path:
+        """One of the traces that the stand-in GPU leaves."""
+        return self.machines[node].path(self.image.scratch / name)
+
     def plug(self, node: int, interface: str, address: str, bridge: str) -> None:
-        """Give a node one more interface, on one of the hub's bridges."""
+        """Give a node one more interface, on one of the hub's bridges, until the next reset."""
+        self.on_reset(lambda: self.sh(node, f"ip link delete {interface}"))
         self._ip(self.hub_machine, self._hub_end(node, interface, bridge))
         self._ip(self.machines[node], _bring_up(interface, address))
+        wait_until(self._links_are_up, what="the link")
 
     def _boot(self, resources: contextlib.ExitStack) -> None:
         nodes = range(len(self.hosts))
@@ -174,6 +205,8 @@ class Lab:
             # Told all at once, they go down in parallel.
             resources.callback(machine.power_off)
         self._wire()
+        for node in self.gpus:
+            self._publish(node)
         wait_until(lambda: all(22 in m.listening_ports() for m in self.machines), what="sshd")
         self._files_at_boot = [self._files(node) for node in nodes]
 
@@ -189,7 +222,21 @@ class Lab:
         steps = self.image.base(self.hosts[node], peers, self._shells.get(node, "bash"))
         steps += [] if self._samplers else without_samplers()
         steps += self.image.mlx(self.releases[node])
-        return [*steps, self.image.sshd(self.image.node_path)], self.image.node_path
+        path = self.image.node_path
+        if node in self.gpus:
+            steps += self.gpus[node].steps(self.image, self.releases[node])
+        if node in self.macs:
+            mac = self.macs[node].steps(self.image, self.releases[node])
+            steps, path = [("own_root", self.image.scratch), *steps, *mac], SYSTEM_PATH
+        return [*steps, self.image.sshd(path)], path
+
+    def _publish(self, node: int) -> None:
+        machine, scratch, gpu = self.machines[node], self.image.scratch, self.gpus[node]
+        ring = [f"{self.address(index)}:40000" for index in range(len(self.hosts))]
+        publish(machine, scratch / "gpu.json", gpu, library=gpu.library(self.image), ring=ring)
+        if node in self.macs:
+            pythons = {"python39": python39(), "controller_python": Path(sys.executable).resolve()}
+            publish(machine, scratch / "mac.json", self.macs[node], node=node, **pythons)
 
     def _wire(self) -> None:
         fabrics = range(self.fabrics)

@@ -56,7 +56,9 @@ def kill(job: Job, rank: int) -> None:
 
 def efault(job: Job, rank: int) -> None:
     threads = job.state(rank).threads
-    argv = ["strace", "-fqq", "-o/dev/null", "-etrace=recvfrom", "-einject=recvfrom:error=EFAULT"]
+    # strace needs a /proc, which a Mac lacks.
+    argv = ["unshare", "--mount-proc", "strace", "-fqq", "-o/dev/null", "-etrace=recvfrom"]
+    argv.append("-einject=recvfrom:error=EFAULT")
     strace = job.lab.spawn(job.nodes[rank], [*argv, f"-p{job.pid(rank)}"], user="root")
     wait_until(lambda: not (now := job.state(rank)) or now.threads < threads, what="a lost worker")
     # A process has one tracer at most, and a sampler needs the place.
@@ -117,10 +119,9 @@ def corrupt_payload(lab: Lab, node: int, fabric: int = 0) -> None:
 def second_interface(lab: Lab, node: int, fabric: int = 0) -> str:
     """Returns its name. A bridge floods its newest port first, so the wrong MAC answers first."""
     name = f"extra{fabric}"
+    lab.on_reset(lambda: _forget_neighbours(lab))
     lab.plug(node, name, f"{lab.address(node + 100, fabric)}/24", f"fabric{fabric}")
     _forget_neighbours(lab)
-    lab.on_reset(lambda: _forget_neighbours(lab))
-    lab.on_reset(lambda: lab.sh(node, f"ip link delete {name}"))
     return name
 
 
@@ -147,6 +148,11 @@ def tamper_libmlx(lab: Lab, node: int) -> None:
     """The library still loads, but has another hash."""
     library = f"{lab.image.venv}/lib/python*/site-packages/mlx/lib/libmlx.so"
     _change(lab, node, f"printf x | tee -a {library}", f"truncate -s -1 {library}")
+
+
+def poison_gpu(lab: Lab, node: int) -> None:
+    """As if a rank had been killed in a fence of the stand-in GPU."""
+    lab.gpu_file(node, "gpu-stuck").touch()
 
 
 def freeze_node(lab: Lab, node: int) -> None:

@@ -69,7 +69,7 @@ class Image:
             ("empty", self.home),
             ("empty", self.scratch),
             ("empty", "/run"),
-            ("mkdir", "/run/sshd"),
+            ("makedirs", "/run/sshd"),
             ("write", "/proc/sys/kernel/hostname", name),
             # A new network namespace inherits these from the real machine.
             ("write", "/proc/sys/net/ipv4/ip_forward", "0"),
@@ -92,6 +92,10 @@ class Image:
             ("overlay", [source], self.venv, self.scratch / "venv"),
             ("write", self.venv / "bin/mlx.launch", launcher),
         ]
+
+    def site_packages(self, release: str) -> Path:
+        (found,) = mlx_environment(release).glob("lib/*/site-packages")
+        return self.venv / found.relative_to(mlx_environment(release))
 
     def sshd(self, path: str) -> Step:
         options = ["-D", "-f", self.directory / "sshd_config", f"-oSetEnv=PATH={path}"]

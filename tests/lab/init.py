@@ -1,12 +1,13 @@
 """PID 1 of a lab machine: arranges its files, reaps orphans, and ends when its input closes."""
 
+import contextlib
 import ctypes
 import json
 import os
 import signal
 import sys
 
-_BIND, _RECURSIVE = 0x1000, 0x4000
+_BIND, _MOVE, _RECURSIVE = 0x1000, 0x2000, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -29,6 +30,20 @@ def empty(target, keep=()):
         os.close(descriptor)
 
 
+def own_root(staging):
+    """The same tree under a root directory of its own, to which /Applications can be added."""
+    mount("tmpfs", staging, "tmpfs", "mode=755")
+    for entry in os.scandir("/"):
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), staging + entry.path)
+        elif entry.is_dir():
+            os.mkdir(staging + entry.path)
+            bind(entry.path, staging + entry.path)
+    os.chdir(staging)
+    mount(".", "/", flags=_MOVE)
+    os.chroot(".")
+
+
 def overlay(layers, target, scratch):
     """The first layer is on top. What is written goes to `scratch`."""
     os.makedirs(f"{scratch}/upper")
@@ -42,6 +57,15 @@ def write(path, text):
         file.write(text)
 
 
+def program(path, text):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    # Writing through a link would replace the program that it leads to.
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(path)
+    write(path, text)
+    os.chmod(path, 0o755)
+
+
 def start(*argv):
     os.posix_spawn(
         argv[0],
@@ -52,9 +76,8 @@ def start(*argv):
     )
 
 
-STEPS = {
-    step.__name__: step for step in (mount, bind, empty, overlay, write, start, os.mkdir, os.remove)
-}
+_OWN_STEPS = (mount, bind, empty, own_root, overlay, write, program, start)
+STEPS = {step.__name__: step for step in (*_OWN_STEPS, os.makedirs, os.remove, os.symlink)}
 
 
 def main():

@@ -85,11 +85,11 @@ class Job:
         last = len(self.nodes) - 1
         early = [rank for rank in self.ranks if rank != last]
         for rank in early:
-            self._start_rank(rank)
+            self.start_rank(rank)
         # The last rank dials at once, and would back off for a second if nobody listened.
         wait_until(lambda: all(map(self._listens, early)), 60, "the ranks to listen")
         if last in self.ranks:
-            self._start_rank(last)
+            self.start_rank(last)
 
     def wait_for_steps(self) -> None:
         try:
@@ -158,9 +158,12 @@ class Job:
             json.dumps([{"ssh": self.lab.hosts[node], "ips": [ip]} for node, ip in hosts])
         )
 
-    def _start_rank(self, rank: int) -> None:
+    def ring_seen_by(self, rank: int) -> Ring:
+        return self.plan.hostfiles.get(rank, self.ring)
+
+    def start_rank(self, rank: int) -> None:
         ring = self.file("ring", rank)
-        ring.write_text(json.dumps(self.plan.hostfiles.get(rank, self.ring)))
+        ring.write_text(json.dumps(self.ring_seen_by(rank)))
         with self.file("stderr", rank).open("w") as stderr:
             self.lab.spawn(
                 self.nodes[rank],
@@ -175,7 +178,7 @@ class Job:
         """Or never will: it is alone in its ring, or has already failed."""
         if self.steps(rank) or (self._number("pid", rank) and not self.is_alive(rank)):
             return True
-        own = self.plan.hostfiles.get(rank, self.ring)[rank]
+        own = self.ring_seen_by(rank)[rank]
         port = int((own if isinstance(own, str) else own[0]).rpartition(":")[2])
         return port in self.lab.machines[self.nodes[rank]].listening_ports()
 

@@ -75,9 +75,9 @@ class Machine:
         settings = [f"{name}={value}" for name, value in variables.items()]
         return [*enter, "/usr/bin/env", "-i", f"--chdir={self._cwd}", *settings, *map(str, argv)]
 
-    def sh(self, script: str, check: bool = True) -> subprocess.CompletedProcess:
+    def sh(self, script: str, check: bool = True, path: str = "") -> subprocess.CompletedProcess:
         result = subprocess.run(
-            self.command(["/bin/sh", "-ec", script]),
+            self.command(["/bin/sh", "-ec", script], {"PATH": path or self._env["PATH"]}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.lab import faults
-from tests.lab.cluster import Lab, wait_until
+from tests.lab.cluster import Lab, Mac, wait_until
 from tests.lab.jobs import start_job
 
 
@@ -69,3 +69,11 @@ def test_nothing_outlives_the_lab(needs_lab):
     assert started
     assert psutil.wait_procs(started, timeout=5)[1] == []
     assert not lab.dir.exists()
+
+
+def test_a_mac_has_apples_tools_and_none_of_linuxs(make_lab):
+    lab = make_lab(1, macs={0: Mac()})
+    assert ssh(lab, "node0", "uname -s; python3 -V").startswith("Darwin\nPython 3.9")
+    assert ssh(lab, "node0", "command -v ip ss mlx.launch; ls /proc") == "self"
+    for linux_only in ("ps -o etimes=", "netstat -e", "route -4", "arp -v", "lsof --json"):
+        assert ssh(lab, "node0", f"{linux_only} || echo refused") == "refused"

@@ -1,0 +1,68 @@
+"""The cables, and RDMA over them."""
+
+import json
+import signal
+
+from tests.lab.mac.tools.network import THUNDERBOLT_PORTS
+from tests.lab.mac.tools.node import expect, settings
+
+
+def _bus_uuid(node, port):
+    return f"{node:08X}-0000-4000-9000-{THUNDERBOLT_PORTS[port]:012X}"
+
+
+def _bus(mac, port):
+    cable = mac.cables.get(port)
+    idle_speed = "Up to 120 Gb/s" if mac.thunderbolt == 5 else "Up to 40 Gb/s"
+    bus = {
+        "_name": f"thunderboltusb4_bus_{THUNDERBOLT_PORTS[port] - 1}",
+        "device_name_key": "Mac Studio",
+        "domain_uuid_key": _bus_uuid(mac.node, port),
+        "receptacle_1_tag": {
+            "current_speed_key": f"{cable['speed_gbps']} Gb/s" if cable else idle_speed,
+            "link_status_key": "0x2" if cable else "0x100",
+            "receptacle_id_key": str(THUNDERBOLT_PORTS[port]),
+            "receptacle_status_key": f"receptacle_{'' if cable else 'no_devices_'}connected",
+        },
+        "vendor_name_key": "Apple Inc.",
+    }
+    if cable:
+        peer = _bus_uuid(cable["peer"], cable["peer_port"])
+        bus["_items"] = [
+            {"_name": "Mac Studio", "device_name_key": "Mac15,14", "domain_uuid_key": peer}
+        ]
+    return bus
+
+
+def system_profiler(arguments):
+    expect(sorted(arguments), "-json", "SPThunderboltDataType")
+    buses = [_bus(settings("mac"), port) for port in reversed(THUNDERBOLT_PORTS)]
+    print(json.dumps({"SPThunderboltDataType": buses}, indent=2, separators=(",", " : ")))
+
+
+def rdma_ctl(arguments):
+    expect(arguments, "status")
+    print("enabled" if settings("mac").rdma else "disabled")
+
+
+def _rdma_ports(mac):
+    return list(THUNDERBOLT_PORTS) if mac.rdma and mac.thunderbolt == 5 else []
+
+
+def ibv_devices(arguments):
+    expect(arguments)
+    print("    device          \t   node GUID\n    ------          \t----------------")
+    for port in _rdma_ports(settings("mac")):
+        print(f"    {'rdma_' + port:16}\t{THUNDERBOLT_PORTS[port]:016x}")
+
+
+def ibv_devinfo(arguments):
+    expect(arguments)
+    mac = settings("mac")
+    if mac.rdma_wedged:
+        signal.pause()
+    for port in _rdma_ports(mac):
+        active = port in mac.cables and port not in mac.rdma_ports_down
+        print(f"hca_id:\trdma_{port}\n\ttransport:\t\t\tThunderbolt (100)\n\t\tport:\t1")
+        print(f"\t\t\tstate:\t\t\t{'PORT_ACTIVE (4)' if active else 'PORT_DOWN (1)'}")
+        print("\t\t\tlink_layer:\t\tThunderbolt\n")
