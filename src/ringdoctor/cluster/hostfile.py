@@ -206,7 +206,8 @@ def _from_launcher(hostfile: _Hostfile, name: str, flags: LaunchFlags) -> Cluste
     _check_size(len(hostfile.hosts), max(widest, 1) * flags.connections_per_ip, place)
     backend = flags.backend or hostfile.backend or _implied_backend(hostfile)
     if backend not in BACKENDS:
-        raise InputError(f"the backend {clip(backend, 40)!r} is not one of {', '.join(BACKENDS)}")
+        where = "--backend" if flags.backend else place
+        raise InputError(f"{where}: {clip(backend, 40)!r} is not one of {', '.join(BACKENDS)}")
     # One counter runs over hosts, addresses and connections (launch.py, launch_ring).
     ports = count(flags.starting_port)
     members = []
