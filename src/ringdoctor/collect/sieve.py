@@ -35,6 +35,7 @@ _ERRNO = re.compile(rb"err(?:no|or:) \d{1,4}")
 _EXIT_CODE = re.compile(rb"(?:code |=|flag: )-?\d{1,3}")
 _WITH_EXIT_CODE = (b"node with rank", b"terminated", b"fast synch flag")
 
+Span = tuple[int, int]
 Shape = tuple[bytes, tuple[bytes, ...]]
 
 
@@ -50,7 +51,7 @@ class _Needle:
         self._kept: Counter[Shape] = Counter()
         self._full: set[Shape] = set()
 
-    def spans(self, lowered: bytes, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    def spans(self, lowered: bytes, start: int, stop: int) -> Iterator[Span]:
         counts = Counter(self._phrase.findall(lowered, start))
         # No Python code runs for each line of a flood.
         bare = b"\n".join(counts).translate(None, _VARYING).split(b"\n")
@@ -79,7 +80,7 @@ class _Needle:
                 return
 
 
-def _sift(needles: list[_Needle], window: bytes, start: int, stop: int) -> bytes:
+def _spans(needles: list[_Needle], window: bytes, start: int, stop: int) -> list[Span]:
     """The lines around the needles that begin between `start` and `stop`."""
     window = window[: stop + _BYTES_AFTER]
     # Without their numbers most lines repeat, which leaves little to search for each needle.
@@ -93,44 +94,41 @@ def _sift(needles: list[_Needle], window: bytes, start: int, stop: int) -> bytes
         and needle.without_digits in distinct
     ]
     lowered = window.translate(_LOWER) if present else b""
-    spans = [span for needle in present for span in needle.spans(lowered, start, stop)]
-    return b"".join(window[first:last] + b"\n" for first, last in _joined(spans))
+    return [span for needle in present for span in needle.spans(lowered, start, stop)]
 
 
-def _context(window: bytes, position: int) -> tuple[int, int]:
+def _context(window: bytes, position: int) -> Span:
     floor, ceiling = max(position - _BYTES_BEFORE, 0), position + _BYTES_AFTER
     before = window[floor:position].rsplit(b"\n", _LINE_ENDS_BEFORE + 1)[-_LINE_ENDS_BEFORE - 1 :]
     after = window[position:ceiling].split(b"\n", _LINE_ENDS_AFTER)[:_LINE_ENDS_AFTER]
     return position - len(b"\n".join(before)), position + len(b"\n".join(after))
 
 
-def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    joined: list[tuple[int, int]] = []
-    for first, last in sorted(spans):
-        if joined and first <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(last, joined[-1][1])
-        else:
-            joined.append((first, last))
-    return joined
-
-
 def excerpt(head: bytes, rest: BinaryIO, name: str) -> bytes:
     """`head` is what was already read: up to one byte more than WHOLE_BYTES."""
     if len(head) <= WHOLE_BYTES:
         return head
-    needles, kept = [_Needle(text.encode()) for text in NEEDLES], []
+    needles = [_Needle(text.encode()) for text in NEEDLES]
+    kept = bytearray()
     window, start, total = head, 0, len(head)
+    # Where in the window the last kept part ends.
+    kept_to = 0
     while True:
-        # Windows overlap, so that no message is cut in two, even on a line with no end.
-        stop = len(window) - END_BYTES
-        kept.append(_sift(needles, window, start, stop))
         chunk = rest.read(CHUNK_BYTES)
         total += len(chunk)
         if total > MAX_LOG_BYTES:
             raise too_long(name)
+        # Windows overlap, so that no message is cut in two, even on a line with no end.
+        stop = len(window) - END_BYTES
+        ending = [] if chunk else [(_context(window, stop)[0], len(window))]
+        for first, last in sorted(_spans(needles, window, start, stop) + ending):
+            if last > kept_to:
+                kept += b"\n" + window[first:last] if first > kept_to else window[kept_to:last]
+                kept_to = last
         if not chunk:
-            return b"".join([*kept, window[_context(window, stop)[0] :]])
-        window, start = window[stop - _BYTES_BEFORE :] + chunk, _BYTES_BEFORE
+            return bytes(kept)
+        dropped = stop - _BYTES_BEFORE
+        window, start, kept_to = window[dropped:] + chunk, _BYTES_BEFORE, kept_to - dropped
 
 
 def too_long(name: str) -> InputError:
