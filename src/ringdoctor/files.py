@@ -36,7 +36,7 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
         raise InputError(f"{path} is a directory")
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} exists; pass --overwrite to replace it")
-    if os.path.exists(path) and not os.path.isfile(path):
+    if os.path.lexists(path) and not os.path.isfile(path):
         raise InputError(f"{path} is not a regular file")
     if not os.path.isdir(path.parent):
         raise InputError(f"cannot write {path}: there is no directory {path.parent}")
@@ -44,10 +44,11 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
 
 def write_whole(path: Path, content: bytes, *, overwrite: bool, private: bool = False) -> None:
     check_writable(path, overwrite=overwrite)
-    path = path.resolve()
-    draft = ""
+    path = Path(os.path.realpath(path))
+    unfinished: list[str | Path] = []
     try:
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".ringdoctor-")
+        unfinished.append(draft)
         with open(descriptor, "wb") as stream:
             stream.write(content)
             stream.flush()
@@ -57,9 +58,12 @@ def write_whole(path: Path, content: bytes, *, overwrite: bool, private: bool = 
         if not overwrite:
             # Claims the name, in case another run took it since the check above.
             path.touch(exist_ok=False)
+            unfinished.append(path)
         os.replace(draft, path)
+        unfinished.clear()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        with suppress(OSError):
-            os.unlink(draft)
+        for leftover in unfinished:
+            with suppress(OSError):
+                os.unlink(leftover)
