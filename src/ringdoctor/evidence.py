@@ -28,6 +28,8 @@ class Evidence(Struct, omit_defaults=True):
     invocation: str = ""
     date: str = ""
     cluster: Cluster | None = None
+    # The arguments that name this cluster, for commands that a report suggests.
+    cluster_arguments: tuple[str, ...] = ()
     # The checks asked for with --only. Empty means all.
     only: tuple[str, ...] = ()
     captures: list[Capture] = field(default_factory=list)

@@ -55,6 +55,11 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
         return list(dict.fromkeys(member.host for member in self.members))
 
     @property
+    def first_port(self) -> int:
+        """Where rank 0 listens, which tells one job from another on the same nodes."""
+        return self.members[0].ports[0][0] if self.backend == "ring" else self.coordinator_port
+
+    @property
     def is_jaccl(self) -> bool:
         return self.backend.startswith("jaccl")
 

@@ -1,6 +1,7 @@
 """Examining running ranks: read them until their state is clear, then sample the stuck ones."""
 
 import itertools
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -36,10 +37,21 @@ _round_numbers = itertools.count()
 class Observer:
     """Knows which processes each node has, and takes readings of all of them together."""
 
-    def __init__(self, fleet: Fleet, say: Say) -> None:
+    def __init__(self, fleet: Fleet, say: Say, logs: Sequence[str] = ()) -> None:
         self.fleet = fleet
         self.say = say
         self.listed: dict[str, list[Process]] = {}
+        self.last_round = ""
+        # How much the job has printed, other than to `logs`.
+        self.other_output: Callable[[], int] = int
+        self._logs = logs
+
+    def look_around(self, node: Node, also: Sequence[int] = ()) -> None:
+        """Its processes, and the addresses that tell whose peer it is."""
+        if node.os:
+            asked = inventory.ask_interfaces(node)
+            self.discover(node, also)
+            node.record(*asked)
 
     def discover(self, node: Node, also: Sequence[int] = ()) -> None:
         if node.os:
@@ -49,14 +61,22 @@ class Observer:
         return [process for process in self.listed.get(host, ()) if may_be_rank(process)]
 
     def read(self, *, brief: bool = False) -> Facts:
-        key = str(next(_round_numbers))
+        key = self.last_round = str(next(_round_numbers))
 
         def one(node: Node) -> None:
             if node.host in self.listed:
-                pids = [process.pid for process in self.mlx_processes(node.host)]
-                ranks.take_reading(node, pids, key, brief=brief)
+                found = self.mlx_processes(node.host)
+                # Only a ring's progress shows in its sockets.
+                unmetered = [p for p in found if "MLX_HOSTFILE" not in p.env]
+                sizes = [a for p in unmetered for a in ranks.ask_stderr(node, p, size_only=True)]
+                ranks.take_reading(node, [process.pid for process in found], key, brief=brief)
+                node.record(*sizes)
 
         self.fleet.each(one)
+        sizes = [self.other_output(), *map(os.path.getsize, filter(os.path.isfile, self._logs))]
+        self.fleet.evidence.captures.append(
+            Capture(NO_HOST, "log-size", files={"": str(sum(sizes))})
+        )
         return self.facts()
 
     def facts(self) -> Facts:
@@ -79,10 +99,13 @@ class Observer:
             interval_s = min(interval_s * 2, _LONGEST_INTERVAL_S)
         return facts
 
-    def examine(self, terms: Examination) -> None:
-        """The processes must have been discovered."""
+    def state_terms(self, terms: Examination) -> None:
         text = msgspec.json.encode(terms).decode()
         self.fleet.evidence.captures.append(Capture(NO_HOST, "examination", text=text))
+
+    def examine(self, terms: Examination) -> None:
+        """The processes must have been discovered."""
+        self.state_terms(terms)
         self.say("Reading threads and sockets")
         facts = self.read_until_clear(terms.stall_seconds)
         stuck = [job for job in facts.jobs if not job.moved]
@@ -112,7 +135,7 @@ class Observer:
 
         self.fleet.each(lambda node: one(node) if node.os else None)
         # Sampling takes a while. A last reading shows whether the job went on meanwhile.
-        if any(not is_beyond_hope(job) for job in stuck):
+        if any(not is_beyond_hope(job, facts) for job in stuck):
             self.read()
 
     def _canary_if_harmless(self, node: Node, facts: Facts, terms: Examination) -> None:
@@ -122,18 +145,20 @@ class Observer:
                 "gpu", "no canary is run beside a job that may be working", node.host
             )
             return
-        find_interpreter(node, self.fleet.access.python)
-        mlx = Facts(node.evidence).nodes[node.host].mlx
+        mlx = find_interpreter(node, self.fleet.access.python)
         if mlx and mlx.gpu:
             gpu.send_canary(node, [rank.process for job in jobs for rank in job.live])
 
 
 def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
-    if job.moved or job.known_stall_s or not job.live or is_beyond_hope(job):
+    if job.moved or job.known_stall_s or not job.live or is_beyond_hope(job, facts):
         return True
-    if job.quiet_s is None:
-        return job.is_joining or watched_s >= STALL_PROOF_S
-    if job.quiet_s < STALL_PROOF_S and watched_s < 2 * STALL_PROOF_S:
+    if job.quiet_s is None and not job.is_joining:
+        return watched_s >= STALL_PROOF_S
+    # A ring that is forming, or ending, must be seen to stay as it is.
+    if (job.is_joining or any(a.searched for a in job.absent)) and watched_s < STALL_PROOF_S + 0.1:
+        return False
+    if not job.is_joining and (job.quiet_s or 0) < STALL_PROOF_S and watched_s < 2 * STALL_PROOF_S:
         return False
     on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
     # On a Mac a fence spin looks like computing until it is sampled.
@@ -147,7 +172,7 @@ def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) ->
 
 def _may_pause(job: Job, facts: Facts, terms: Examination) -> bool:
     """Only a proven stall may be paused, and not one that could still end well by itself."""
-    if is_beyond_hope(job) or job.known_stall_s:
+    if is_beyond_hope(job, facts) or job.known_stall_s:
         return True
     if not job.is_stalled:
         return False

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from ringdoctor.collect.node import Asked, Node
 from ringdoctor.collect.programs import EXO_APP
-from ringdoctor.parse.mlx_info import parse_mlx_info
+from ringdoctor.parse.mlx_info import MlxInfo, parse_mlx_info
 
 # A first import on a Mac waits for Gatekeeper, and exo's binary loads all of exo.
 _IMPORT_TIMEOUT_S = 30.0
 _SHELL_TIMEOUT_S = 5.0
 
 
-def find_interpreter(node: Node, chosen: str | None) -> None:
+def find_interpreter(node: Node, chosen: str | None) -> MlxInfo | None:
     """Stops at the first that has MLX installed, even broken: that is the one a job would use."""
     tried: set[str] = set()
     for python in [chosen] if chosen else _candidates(node):
@@ -31,7 +31,8 @@ def find_interpreter(node: Node, chosen: str | None) -> None:
         if info.version:
             node.python = info.python if python != EXO_APP else python
         if info.version or info.library:
-            return
+            return info
+    return None
 
 
 def _candidates(node: Node) -> Iterator[str]:

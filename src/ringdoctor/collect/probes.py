@@ -17,8 +17,10 @@ from ringdoctor.collect.fleet import in_parallel
 from ringdoctor.collect.node import Node, trouble
 from ringdoctor.environment import FAST_SYNCH, PLACEMENT, PROBE_RING, assignments
 from ringdoctor.evidence import NO_HOST, Capture
+from ringdoctor.facts.captures import Captures
 from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.fabrics import Fabric, Stop
+from ringdoctor.facts.probes import Probe, find_probes
 from ringdoctor.limits import MIB
 from ringdoctor.parse.probes import ProbeEvent, ProbeRun, Shape, parse_probe_event
 
@@ -44,7 +46,7 @@ class Plan:
     box_s: float = 0.0
     fence: Shape | None = None
     fast_synch: bool = False
-    # Whether ranks that wedge or crash are diagnosed before they are ended.
+    # Whether ranks that wedge are diagnosed before they are ended.
     diagnose: bool = False
 
 
@@ -83,7 +85,7 @@ class ProbeRunner:
         self,
         on_progress: Callable[[dict[int, ProbeEvent]], None] = lambda events: None,
         before_ending: Callable[[], None] = lambda: None,
-    ) -> ProbeRun | None:
+    ) -> Probe | None:
         """None if a node is already lost. After Ctrl-C the ranks drain, and the run says so."""
         if len(self._ranks) < len(self._fabric.stops):
             return None
@@ -101,12 +103,12 @@ class ProbeRunner:
             if outcome == "crashed":
                 # Its neighbours' last words are evidence too.
                 self._wait(lambda: all(rank.exited for rank in self._ranks), _DRAIN_S)
-            run = self._record(key, outcome)
-            if outcome in ("stalled", "crashed") and self._plan.diagnose:
-                self._diagnose(outcome)
+            self._record(key, outcome)
+            if outcome == "stalled" and self._plan.diagnose:
+                self._diagnose()
             if outcome != "done":
                 before_ending()
-            return run
+            return find_probes(Captures(self._observer.fleet.evidence))[-1]
         finally:
             in_parallel(self._end, self._ranks)
 
@@ -114,14 +116,12 @@ class ProbeRunner:
         rank, plan, fabric = self._ranks[index], self._plan, self._fabric
         env = {k: v for k, v in assignments(self._cluster.envs).items() if k != FAST_SYNCH}
         unset: dict[str, str | None] = dict.fromkeys(PLACEMENT)
+        group: object
         if fabric.backend == "ring":
             variable, group = "MLX_HOSTFILE", [list(map(str, s.endpoints)) for s in fabric.stops]
             env["MLX_RING_VERBOSE"] = "1"
         else:
-            variable, group = (
-                "MLX_IBV_DEVICES",
-                [list(map(list, m.rdma)) for m in self._cluster.members],
-            )  # type: ignore[arg-type]
+            variable, group = "MLX_IBV_DEVICES", [member.rdma for member in self._cluster.members]
             env["MLX_JACCL_COORDINATOR"] = str(fabric.stops[0].endpoints[0])
             if fabric.backend == "jaccl-ring":
                 env["MLX_JACCL_RING"] = "1"
@@ -219,7 +219,7 @@ class ProbeRunner:
             )
         return self._failure() or "done"
 
-    def _record(self, key: str, outcome: str) -> ProbeRun:
+    def _record(self, key: str, outcome: str) -> None:
         run = ProbeRun(
             fabric=self._fabric.name,
             purpose=self._plan.purpose,
@@ -242,19 +242,17 @@ class ProbeRunner:
             )
         text = msgspec.json.encode(run).decode()
         self._observer.fleet.evidence.captures.append(Capture(NO_HOST, "probe-run", key, text=text))
-        return run
 
-    def _diagnose(self, outcome: str) -> None:
+    def _diagnose(self) -> None:
         pids: dict[str, tuple[int, ...]] = {}
         for rank in self._ranks:
             if "ready" in rank.events and not rank.exited:
                 pids[rank.stop.host] = (*pids.get(rank.stop.host, ()), rank.events["ready"].pid)
-        # After a crash, the ranks' own words and the order of their exits say more.
-        if pids and outcome == "stalled":
+        if pids:
             self._observer.say("The probe is wedged; examining its ranks")
             self._observer.fleet.each(self._observer.discover)
             stalled_s = round(time.monotonic() - self._progressed, 1)
-            self._observer.examine(Examination(self._plan.stall_s, pids, stalled_s))
+            self._observer.examine(Examination(self._plan.stall_s, pids, known_stall_s=stalled_s))
 
     def _end(self, rank: _Rank) -> None:
         if rank.pending and not rank.exited:

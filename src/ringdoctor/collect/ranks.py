@@ -14,6 +14,7 @@ from ringdoctor.facts.processes import find_processes, may_be_rank
 from ringdoctor.limits import MAX_OUTPUT_BYTES
 from ringdoctor.parse.processes import Process, parse_ps_environments
 
+READING_SOURCES = ("threads", "ss", "ps-threads", "ps-states", "lsof", "netstat", "nettop")
 _NAMES = "|".join(ALLOWED)
 _COMMAND_CHARS = 400
 _LOG_TAIL_BYTES = 64 * 1024
@@ -186,7 +187,7 @@ def ask_stderr(node: Node, process: Process, *, size_only: bool = False) -> list
     """Under mlx.launch it is a terminal, which the agent will not read."""
     if not process.stderr.startswith("/") or process.stderr.startswith("/dev/"):
         return []
-    source = "stderr-size" if size_only else "stderr"
+    source = "log-size" if size_only else "stderr"
     options = {"tail_bytes": _LOG_TAIL_BYTES, "size_only": size_only}
     return [node.read(source, str(process.pid), files=[_literal(process.stderr)], **options)]
 

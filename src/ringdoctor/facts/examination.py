@@ -7,6 +7,10 @@ class Examination(msgspec.Struct, frozen=True):
     stall_seconds: float
     # By host, the processes whose jobs are wanted. Empty means all.
     pids: dict[str, tuple[int, ...]] = {}
+    # If set, only the job whose rank 0 listens on this port is wanted.
+    port: int | None = None
+    # How long a log that used to show the job's progress has been silent.
+    log_quiet_s: float | None = None
     # A stall that the job's own progress reports prove.
     known_stall_s: float = 0.0
     # How the command that was watched ended, if it did.

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from ringdoctor.cluster.hostfile import is_ipv4
@@ -222,3 +222,9 @@ def _as_reached(
     distinct = len(set(addresses.values())) == len(addresses)
     if distinct and all(is_ipv4(a) and not is_loopback(a) for a in addresses.values()):
         yield "routed", [(rank, addresses[m.host]) for rank, m in enumerate(cluster.members)]
+
+
+def pair_fabric(fabric: Fabric, hop: Hop) -> Fabric:
+    """The two ends of one hop as a ring of their own, over that link alone."""
+    stops = (replace(hop.source, address=hop.back_address), hop.target)
+    return replace(fabric, stops=stops, hops=())

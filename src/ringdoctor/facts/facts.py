@@ -1,22 +1,25 @@
 """Everything that the evidence says, worked out on demand."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
 
+import msgspec
+
+from ringdoctor.cluster.model import Cluster, Ring
 from ringdoctor.evidence import NO_HOST, Evidence
 from ringdoctor.facts.cables import Cable, find_cables
 from ringdoctor.facts.captures import Captures
 from ringdoctor.facts.examination import Examination, parse_examination
 from ringdoctor.facts.fabrics import Fabric, find_fabrics
 from ringdoctor.facts.gpu import GpuState, find_gpu_state
-from ringdoctor.facts.identity import find_ranks
+from ringdoctor.facts.identity import find_ranks, ring_of
 from ringdoctor.facts.jobs import Job, Surroundings, group_into_jobs
 from ringdoctor.facts.links import OK, Link, find_link
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.probes import Probe, find_probes
 from ringdoctor.facts.processes import find_processes, find_rounds
 from ringdoctor.facts.ranks import Rank
-from ringdoctor.facts.texts import Text, file_text
+from ringdoctor.facts.texts import Text, cluster_of_ring_file, file_text
 from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import Socket
 from ringdoctor.parse.stacks import parse_dumps
@@ -42,9 +45,13 @@ class Facts:
     def cables(self) -> list[Cable]:
         return find_cables(self.reached)
 
+    @property
+    def sought_fabrics(self) -> bool:
+        return self.captures.get(NO_HOST, "fabrics") is not None
+
     @cached_property
     def fabrics(self) -> list[Fabric]:
-        if self.cluster is None or not self.captures.get(NO_HOST, "fabrics"):
+        if self.cluster is None or not self.sought_fabrics:
             return []
         return find_fabrics(self.cluster, self.nodes, self.cables)
 
@@ -103,7 +110,15 @@ class Facts:
         members = self.cluster.members if self.cluster else ()
         owners = {address: member.host for member in members for address in member.addresses}
         owners |= {address: node.host for node in self.reached for address in node.owners}
-        return ranks, Surroundings(self.cluster, owners, tables)
+        log_quiet_s = self.examination.log_quiet_s if self.examination else None
+        return ranks, Surroundings(self.cluster, owners, tables, self._growing_logs(), log_quiet_s)
+
+    def _growing_logs(self) -> set[tuple[str, str]]:
+        """Each as its host and its rank's pid. The user's --log files have neither."""
+        sizes: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
+        for capture in self.captures.all("log-size"):
+            sizes[capture.host, capture.key].append(capture.files)
+        return {place for place, seen in sizes.items() if seen[1:] and seen[-1] != seen[-2]}
 
     @property
     def surroundings(self) -> Surroundings:
@@ -120,11 +135,15 @@ class Facts:
         """The distributed jobs, or those that were asked for by pid."""
         pids = self.examination.pids if self.examination else {}
         if not pids:
-            return [job for job in self.all_jobs if job.is_distributed]
+            port = self.examination.port if self.examination else None
+            jobs = [job for job in self.all_jobs if job.is_distributed]
+            return [job for job in jobs if port is None or job.first_port in (port, None)]
+        # One machine may go by two names.
+        wanted = {(self.nodes[host].machine, pid) for host in pids for pid in pids[host]}
         return [
             job
             for job in self.all_jobs
-            if any(rank.process.pid in pids.get(rank.host, ()) for rank in job.ranks)
+            if any((self.nodes[r.host].machine, r.process.pid) in wanted for r in job.ranks)
         ]
 
     def _attach_texts(self, rank: Rank) -> None:
@@ -148,6 +167,28 @@ class Facts:
         """What the user gave with --log, or to `explain`."""
         hosts = [member.host for member in self.cluster.members] if self.cluster else []
         return [file_text(c.key, c.text, hosts) for c in self.captures.all("file")]
+
+    @cached_property
+    def ring_files(self) -> list[tuple[Text, Ring]]:
+        """What MLX_HOSTFILE held for some rank, given to `explain`."""
+        found = [
+            (c, self.captures.parse(c, partial(ring_of, c.text)))
+            for c in self.captures.all("ring-file")
+        ]
+        return [(file_text(capture.key, "", []), ring) for capture, ring in found if ring]
+
+    @cached_property
+    def hostfiles(self) -> list[Cluster]:
+        """The cluster that is being checked, or those given to `explain`."""
+        given = [
+            self.captures.parse(c, partial(msgspec.json.decode, c.text, type=Cluster))
+            for c in self.captures.all("hostfile")
+        ]
+        given += [
+            self.captures.parse(c, partial(cluster_of_ring_file, c.text, c.key))
+            for c in self.captures.all("ring-file")
+        ]
+        return [cluster for cluster in (self.cluster, *given) if cluster]
 
     def texts_of(self, job: Job) -> list[Text]:
         """The logs of a job's ranks, and the last words on nodes where a rank is missing."""

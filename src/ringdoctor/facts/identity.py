@@ -25,7 +25,11 @@ SocketKey = tuple[str, Endpoint, Endpoint]
 
 
 def is_exo(process: Process) -> bool:
-    return _EXO.search(process.command) is not None
+    return names_exo(process.command)
+
+
+def names_exo(command: str) -> bool:
+    return _EXO.search(command) is not None
 
 
 def is_exo_runner(process: Process, listed: Sequence[Process]) -> bool:
@@ -71,14 +75,14 @@ def _read_environment(rank: Rank, node: NodeFacts) -> None:
         # mlx.launch writes a blank hostfile for a ring of one.
         rank.size = 1
     elif text is not None:
-        rank.ring = _ring(text)
+        rank.ring = ring_of(text)
         rank.size = len(rank.ring) if rank.ring else None
     elif "MLX_HOSTFILE" not in env:
         rank.backend = ""
 
 
 @lru_cache(maxsize=16)  # A job's ranks share one hostfile, so it is parsed once.
-def _ring(text: str) -> Ring | None:
+def ring_of(text: str) -> Ring | None:
     try:
         return parse_ring(decode_document(text, ""), "") or None
     except InputError:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ringdoctor.cluster.model import Cluster, Endpoint, is_loopback
 from ringdoctor.environment import PROBE_RING
+from ringdoctor.evidence import NO_HOST
 from ringdoctor.facts.identity import SocketKey, infer_sides, socket_key
 from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
 from ringdoctor.parse.sockets import Socket
@@ -42,6 +43,8 @@ class Surroundings:
     host_of_address: Mapping[str, str]
     # Each searched node's newest socket table.
     tables: Mapping[str, Sequence[Socket]]
+    growing_logs: set[tuple[str, str]]
+    log_quiet_s: float | None
 
     @cached_property
     def sockets(self) -> dict[SocketKey, Socket]:
@@ -96,6 +99,14 @@ class Job:
         """Whether every rank is in view."""
         open_ends = any(self.peer(rank, end) is None for rank in self.live for end in rank.ends)
         return not self.absent and (bool(self.by_number and self.ranks[0].size) or not open_ends)
+
+    @property
+    def first_port(self) -> int | None:
+        """Where rank 0 listens, as far as that is known."""
+        env = self.ranks[0].process.env
+        port = env.get("MLX_JACCL_COORDINATOR", env.get("NCCL_PORT", "")).rpartition(":")[2]
+        known = int(port) if port.isdecimal() and len(port) < 6 else None
+        return self.entries[0][0].port if self.entries.get(0) else known
 
     def doing(self, *activities: Activity) -> list[Rank]:
         return [rank for rank in self.live if rank.activity in activities]
@@ -170,10 +181,10 @@ class Job:
             return True
         # Between MLX's attempts to connect, a rank only sleeps.
         never_connected = not any(rank.ends_at(r) for rank in self.ranks for r in rank.readings)
-        dialling = any(rank.number == self.size - 1 and rank.process.library for rank in self.live)
         has_ring = self.size > 1 and all(rank.ring for rank in self.ranks)
-        unthreaded = all(len(rank.threads) < 3 or rank.dump for rank in self.live)
-        return has_ring and never_connected and dialling and unthreaded and self._sockets_known
+        # A ring that has formed leaves each rank with a stream thread and a pool.
+        unthreaded = bool(self.live) and all(0 < len(rank.threads) < 3 for rank in self.live)
+        return has_ring and never_connected and unthreaded and self._sockets_known
 
     @property
     def _sockets_known(self) -> bool:
@@ -181,7 +192,11 @@ class Job:
 
     @cached_property
     def moved(self) -> bool:
-        return self.backend == "ring" and any(rank.moved for rank in self.live)
+        if self.backend == "ring":
+            return any(rank.moved for rank in self.live)
+        # RDMA and NCCL traffic passes no counter of ours, so only a log can show progress.
+        logs = {(NO_HOST, ""), *((rank.host, str(rank.process.pid)) for rank in self.live)}
+        return not logs.isdisjoint(self.around.growing_logs)
 
     @cached_property
     def quiet_s(self) -> float | None:
@@ -189,13 +204,20 @@ class Job:
         if self.known_stall_s:
             return self.known_stall_s
         ages = [rank.quiet_s for rank in self.live if rank.ends]
-        if self.backend != "ring" or not ages or None in ages:
+        if self.backend != "ring":
+            return self.around.log_quiet_s
+        if not ages or None in ages:
             return None
         return min(age for age in ages if age is not None)
 
     @cached_property
     def stall_s(self) -> float:
         """How long ranks have waited. A job may have idled long before they began to."""
+        if self.is_joining and not self.known_stall_s:
+            # A rank may have loaded for long and only just begun to join, so that must be seen.
+            seen_s = min(rank.watched_s for rank in self.live)
+            age_s = min(rank.process.age_s for rank in self.live)
+            return seen_s + age_s if seen_s >= STALL_PROOF_S else seen_s
         polled = [
             thread.runnable_s or float("inf")
             for rank in self.live
@@ -207,7 +229,7 @@ class Job:
     @property
     def is_stalled(self) -> bool:
         proven = self.stall_s >= STALL_PROOF_S or bool(self.known_stall_s)
-        return proven and not self.moved and bool(self.doing(*BLOCKED))
+        return proven and not self.moved and bool(self.doing(*BLOCKED) or self.is_joining)
 
     def waits_for(self, rank: Rank) -> list[End]:
         """The connections that a waiting rank may be blocked on."""

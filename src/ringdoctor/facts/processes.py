@@ -14,6 +14,8 @@ from ringdoctor.parse.sockets import Socket
 class Reading:
     """One process at one moment."""
 
+    # Readings that were taken together share it.
+    key: str
     time_s: float
     # None once the process is gone.
     state: ProcessState | None
@@ -85,7 +87,7 @@ def _linux_round(node: NodeFacts, key: str, time_s: float, found: list[Process])
             state = None
         inodes = sorted(state.socket_inodes & by_inode.keys()) if state else []
         owned = None if table is None else tuple(by_inode[inode] for inode in inodes)
-        readings[process.pid] = Reading(time_s, state, owned)
+        readings[process.pid] = Reading(key, time_s, state, owned)
     return Round(readings, tuple(table or ()))
 
 
@@ -114,5 +116,7 @@ def _mac_round(node: NodeFacts, key: str, time_s: float, found: list[Process]) -
         if state and letter == "T":
             state = ProcessState(tuple(replace(thread, state="T") for thread in state.threads))
         known = listed is not None or table is not None
-        readings[process.pid] = Reading(time_s, state, tuple(owned[process.pid]) if known else None)
+        readings[process.pid] = Reading(
+            key, time_s, state, tuple(owned[process.pid]) if known else None
+        )
     return Round(readings, tuple(table or ()))

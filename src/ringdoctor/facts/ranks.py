@@ -79,6 +79,10 @@ class Rank:
     def sockets(self) -> tuple[Socket, ...]:
         return (self.readings[-1].sockets if self.readings else None) or ()
 
+    @property
+    def watched_s(self) -> float:
+        return self.readings[-1].time_s - self.readings[0].time_s if self.readings else 0.0
+
     def neighbour(self, side: str) -> int | None:
         if self.number is None or not self.size:
             return None
@@ -173,6 +177,21 @@ class Rank:
     def polling_threads(self) -> list[Thread]:
         """Threads that behave as a socket worker with a pending task does."""
         return [now for before, now in self._running if _polls_a_socket(before, now)]
+
+    @property
+    def also_computes(self) -> bool:
+        """Whether something runs beside its pollers, and so might yet send what a peer needs."""
+        if self.dump and self.dump.whole:
+            return bool(self.dump.find(Doing.STREAM_BUSY))
+        return len(self._running) > len(self.polling_threads)
+
+    @cached_property
+    def lost_sides(self) -> list[str]:
+        """Where it has fewer connections than its hostfile gives it."""
+        if not self.readings or self.readings[-1].sockets is None:
+            return []
+        wanted = len(self.entry(self.number)) or int(bool(self.inferred_sides))
+        return [s for s in (LEFT, RIGHT) if sum(end.side == s for end in self.ends) < wanted]
 
     @cached_property
     def awaited_futures(self) -> int | None:

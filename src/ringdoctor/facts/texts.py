@@ -5,6 +5,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from ringdoctor.cluster.hostfile import LaunchFlags, decode_document, parse_cluster
+from ringdoctor.cluster.model import Cluster
+from ringdoctor.errors import InputError
 from ringdoctor.parse.crashes import Crash, parse_crash
 from ringdoctor.parse.log import Log, parse_log
 from ringdoctor.parse.stacks import Dump, parse_dumps
@@ -53,3 +56,12 @@ def file_text(name: str, content: str, hosts: list[str]) -> Text:
     if text.rank is not None and text.rank < len(hosts):
         text.host = hosts[text.rank]
     return text
+
+
+def cluster_of_ring_file(content: str, name: str) -> Cluster | None:
+    """None for one rank's view under exo, which says too little to be judged by itself."""
+    try:
+        cluster = parse_cluster(decode_document(content, name), name, LaunchFlags())
+    except InputError:
+        return None
+    return cluster if cluster.members[0].addresses else None

@@ -62,7 +62,10 @@ def installed(package: str) -> dict[str, Any]:
 
 def main() -> None:
     signal.alarm(60)
-    info: dict[str, Any] = {"python": sys.executable}
+    # A framework build's launcher hands over to this binary.
+    app = os.path.join(sys.base_prefix, "Resources/Python.app/Contents/MacOS/Python")
+    binary = os.path.realpath(app if os.path.isfile(app) else sys.executable)
+    info: dict[str, Any] = {"python": sys.executable, "binary": binary}
     try:
         import mlx
 

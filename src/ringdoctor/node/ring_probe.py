@@ -193,7 +193,7 @@ def run_fence(group: Any, plan: dict[str, Any], control: Control) -> None:
     mx.eval(mx.distributed.all_sum(mx.array(1.0), stream=mx.cpu))
     idle(shape["idle_s"], plan["alarm_s"], control)
     buckets: Counter[int] = Counter()
-    steps = wrong = 0
+    steps = reported_steps = wrong = 0
     started = finished = reported = time.monotonic()
     last = False
     current = pipeline.step(0, False)
@@ -213,8 +213,9 @@ def run_fence(group: Any, plan: dict[str, Any], control: Control) -> None:
         buckets[round(math.log(max(now - finished, 1e-7), BUCKET))] += 1
         finished = now
         if now - reported > PROGRESS_INTERVAL_S:
-            emit("progress", steps=steps, seconds=now - started, wrong=wrong)
-            reported = now
+            rate = (steps - reported_steps) / (now - reported)
+            emit("progress", steps=steps, steps_per_s=rate, seconds=now - started, wrong=wrong)
+            reported, reported_steps = now, steps
     shares = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
     step_ms = {name: percentile_ms(buckets, share) for name, share in shares.items()}
     emit("fence", steps=steps, seconds=finished - started, wrong=wrong, step_ms=step_ms)

@@ -65,6 +65,7 @@ class ProbeEvent(msgspec.Struct, frozen=True):
     wrong: int = 0
     steps: int = 0
     seconds: float = 0.0
+    steps_per_s: float = 0.0
     step_ms: dict[str, float] = {}
     error: str = ""
 

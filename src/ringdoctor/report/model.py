@@ -185,6 +185,8 @@ class Report(Struct, kw_only=True):
     cables: list[CableRow] = field(default_factory=list)
     stress: list[StressRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Where the evidence was saved, if it was.
+    bundle: str = ""
     invocation: str = ""
     date: str = ""
     version: str = ""

@@ -1,0 +1,132 @@
+"""The report's rows for ranks, their stacks, and runs of `stress`."""
+
+import shlex
+from collections import Counter
+
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.probes import Probe
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.knowledge.frames import Doing
+from ringdoctor.parse.probes import Shape
+from ringdoctor.parse.stacks import Dump
+from ringdoctor.report.model import ProcessRow, StackGroup, StressRow
+from ringdoctor.rules.common import grouped
+from ringdoctor.text import clip, plain
+
+_FRAMES_SHOWN = 6
+_UNTELLING = (Doing.OTHER, Doing.STREAM_IDLE, Doing.WORKER_IDLE)
+
+
+def processes(facts: Facts) -> list[ProcessRow]:
+    jobs = [job for job in facts.jobs if job.live or facts.examination]
+    return [process_row(job, rank, n) for n, job in enumerate(jobs) for rank in job.ranks]
+
+
+def process_row(job: Job, rank: Rank, job_number: int = 0) -> ProcessRow:
+    working = job.moved and rank.activity not in (Activity.GONE, Activity.STOPPED)
+    awaited = set()
+    for end in () if working else job.waits_for(rank):
+        peer = job.peer(rank, end)
+        awaited.add(peer.number if peer else rank.neighbour(end.side))
+    return ProcessRow(
+        host=rank.host,
+        pid=rank.process.pid,
+        rank=rank.number,
+        state=(Activity.WORKING if working else rank.activity).value,
+        job=job_number,
+        waits_for=tuple(sorted(number for number in awaited if number is not None)),
+        quiet_s=None
+        if job.moved or not rank.ends or job.quiet_s is None
+        else round(job.quiet_s, 1),
+        fast_synch=rank.fast_synch,
+        python_line=plain(rank.python_line),
+        command=plain(rank.process.command),
+    )
+
+
+def stacks(facts: Facts) -> list[StackGroup]:
+    dumps: list[tuple[str, int | None, Dump, str]] = [
+        (rank.label, rank.number, rank.dump, rank.python_line)
+        for job in facts.jobs
+        for rank in job.live
+        if rank.dump
+    ]
+    dumps += [(t.name, t.rank, d, d.python_line) for t in facts.files for d in t.dumps if d.is_mlx]
+    alike = grouped({n: (_threads(dump), line) for n, (_, _, dump, line) in enumerate(dumps)})
+    return [
+        StackGroup(
+            members=tuple(dumps[n][0] for n in members),
+            ranks=tuple(rank for n in members if (rank := dumps[n][1]) is not None),
+            threads=threads,
+            python_line=line,
+            frames=_frames(dumps[members[0]][2]),
+        )
+        for (threads, line), members in alike.items()
+    ]
+
+
+def _threads(dump: Dump) -> tuple[str, ...]:
+    # In a whole dump, a worker that is not asleep is polling, wherever it was caught.
+    doings = Counter(
+        Doing.WORKER_BUSY if thread.doing is Doing.WORKER and dump.whole else thread.doing
+        for thread in dump.threads
+    )
+    return tuple(
+        doing.value + (f" (x{doings[doing]})" if doings[doing] > 1 else "")
+        for doing in Doing
+        if doings[doing] and doing is not Doing.OTHER
+    )
+
+
+def _frames(dump: Dump) -> tuple[str, ...]:
+    """The innermost frames of the thread that says the most."""
+    telling = [thread for thread in dump.threads if thread.doing not in _UNTELLING]
+    order = list(Doing)
+    thread = min(telling, key=lambda t: order.index(t.doing), default=None)
+    return tuple(clip(frame, 160) for frame in thread.frames[-_FRAMES_SHOWN:]) if thread else ()
+
+
+def stress_runs(facts: Facts) -> list[StressRow]:
+    return [
+        _stress_run(facts, probe, probe.run.fence)
+        for probe in facts.probes
+        if probe.run.purpose == "stress" and probe.run.fence
+    ]
+
+
+def _stress_run(facts: Facts, probe: Probe, shape: Shape) -> StressRow:
+    run, last = probe.run, probe.outputs[0].fence
+    outcome = {"done": "survived", "stalled": "wedged", "port-taken": "lost"}.get(run.outcome)
+    if probe.wrong:
+        outcome = "corrupt"
+    elif outcome == "survived" and run.interrupted:
+        outcome = "interrupted"
+    return StressRow(
+        fabric=run.fabric,
+        rows=shape.rows,
+        dim=shape.dim,
+        layers=shape.layers,
+        message_bytes=shape.message_bytes,
+        fast_synch=run.fast_synch,
+        fast_synch_applied=tuple(
+            rank
+            for rank, output in zip(run.ranks, probe.outputs, strict=True)
+            if "ready" in output.last and output.last["ready"].fast_synch
+        ),
+        outcome=outcome or run.outcome,
+        steps=probe.steps,
+        seconds=round(last.seconds, 2) if last else 0.0,
+        step_ms=last.step_ms if last else {},
+        reproduce=_reproduce(facts, probe, shape),
+    )
+
+
+def _reproduce(facts: Facts, probe: Probe, shape: Shape) -> str:
+    argv = ["ringdoctor", "stress", *facts.evidence.cluster_arguments]
+    if any(fabric.name == probe.run.fabric and not fabric.in_use for fabric in facts.fabrics):
+        argv += ["--fabric", probe.run.fabric]
+    argv += ["--rows", str(shape.rows), "--dim", str(shape.dim), "--layers", str(shape.layers)]
+    argv += ["--scalar-allsum" if shape.scalar_allsum else "--no-scalar-allsum"]
+    argv += ["--idle-after-barrier", f"{shape.idle_s:g}"] if shape.idle_s else []
+    return shlex.join([*argv, *(["--fast-synch"] if probe.run.fast_synch else [])])

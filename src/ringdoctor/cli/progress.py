@@ -1,0 +1,51 @@
+"""Live progress and questions, on stderr and only at a terminal."""
+
+import os
+from typing import TYPE_CHECKING
+
+import typer
+
+from ringdoctor.report.tables import Table
+from ringdoctor.text import plain
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+
+class Progress:
+    def __init__(self, *, yes: bool) -> None:
+        self.shown = os.isatty(2)
+        self._yes = yes
+        self._live: Live | None = None
+
+    def say(self, doing: str, table: Table | None = None) -> None:
+        if not self.shown:
+            return
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        from ringdoctor.report.terminal import grid
+
+        if self._live is None:
+            self._spinner = Spinner("dots")
+            self._live = Live(console=Console(stderr=True), transient=True, refresh_per_second=8)
+            self._live.start()
+        self._spinner.update(text=Text(plain(doing)))
+        self._live.update(Group(self._spinner, *([grid(table)] if table and table.rows else [])))
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def tell(self, news: str) -> None:
+        self.clear()
+        typer.echo(f"ringdoctor: {plain(news)}", err=True)
+
+    def consents(self, risk: str) -> bool | None:
+        if not self._yes and not (os.isatty(0) and os.isatty(2)):
+            return None
+        self.tell(risk)
+        return self._yes or typer.confirm("Go on?", err=True)

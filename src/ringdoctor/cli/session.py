@@ -1,0 +1,88 @@
+"""What the commands that reach nodes share: the cluster, the fleet and the delivery."""
+
+import getpass
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ringdoctor.cli.delivery import Delivery, blank_evidence
+from ringdoctor.cli.options import AccessOptions, Client, ClusterOptions, OutputOptions
+from ringdoctor.cli.progress import Progress
+from ringdoctor.cluster.hostfile import LaunchFlags, cluster_of_hosts, parse_cluster, read_document
+from ringdoctor.cluster.model import DEFAULT_PORT, Cluster
+from ringdoctor.collect.fleet import Access, Fleet
+from ringdoctor.collect.inputs import without_secret_envs
+from ringdoctor.errors import InputError
+from ringdoctor.transport.base import SshOptions
+
+# Each node takes three pipes, and macOS starts a process with a limit of 256.
+_OPEN_FILES = 10240
+
+
+class Session:
+    def __init__(
+        self, command: str, access: AccessOptions, output: OutputOptions, *, yes: bool = False
+    ) -> None:
+        self.evidence = blank_evidence(command)
+        self.delivery = Delivery(output)
+        self.progress = Progress(yes=yes)
+        # The hostfile as the user wrote it.
+        self.document: Any = None
+        self._access = access
+
+    def cluster(self, hostfile: Path | None, where: ClusterOptions, default_hosts: str) -> Cluster:
+        if hostfile and where.hosts is not None:
+            raise InputError("give a hostfile or --hosts, not both")
+        backend = where.backend.lower() if where.backend else None
+        flags = LaunchFlags(
+            where.starting_port, where.connections_per_ip, backend, tuple(where.env or ())
+        )
+        arguments = [str(hostfile)] if hostfile else ["--hosts", where.hosts] if where.hosts else []
+        arguments += ["--backend", backend] if backend else []
+        arguments += ["--starting-port", str(flags.starting_port)] * (
+            flags.starting_port != DEFAULT_PORT
+        )
+        arguments += ["--connections-per-ip", str(flags.connections_per_ip)] * (
+            flags.connections_per_ip > 1
+        )
+        arguments += ["--python", self._access.python] if self._access.python else []
+        arguments += ["-F", str(self._access.ssh_config)] if self._access.ssh_config else []
+        self.evidence.cluster_arguments = tuple(arguments)
+        if hostfile is None:
+            return cluster_of_hosts(default_hosts if where.hosts is None else where.hosts, flags)
+        self.document = read_document(str(hostfile))
+        return parse_cluster(self.document, str(hostfile), flags)
+
+    @contextmanager
+    def fleet(self, cluster: Cluster) -> Iterator[Fleet]:
+        """After Ctrl-C the nodes are cleaned up, and what was gathered is still reported."""
+        self.evidence.cluster = without_secret_envs(cluster)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
+        fleet = Fleet(cluster.hosts, self._reach(), self.evidence)
+        try:
+            with fleet:
+                yield fleet
+        except KeyboardInterrupt:
+            self.evidence.skip("run", "it was interrupted", vital=True)
+        finally:
+            self.progress.clear()
+
+    def _reach(self) -> Access:
+        given = self._access
+        if given.ask_pass and given.ssh not in (None, Client.paramiko):
+            raise InputError("--ask-pass works only with --ssh paramiko")
+        try:
+            password = getpass.getpass("Password for every node: ") if given.ask_pass else None
+        except EOFError as error:
+            raise InputError("--ask-pass got no password") from error
+        config = str(given.ssh_config) if given.ssh_config else None
+        return Access(
+            SshOptions(config, given.timeout, password),
+            use_paramiko=given.ask_pass or given.ssh is Client.paramiko,
+            python=given.python,
+            sudo=given.sudo,
+        )

@@ -1,0 +1,101 @@
+"""Running `watch`, and what happens at an alarm."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ringdoctor.cli.diagnosing import THIS_MACHINE
+from ringdoctor.cli.options import ClusterOptions
+from ringdoctor.cli.session import Session
+from ringdoctor.cluster.launcher import launcher_cluster
+from ringdoctor.collect.inputs import read_log
+from ringdoctor.commands.watch import Watch, WatchOptions
+from ringdoctor.commands.wrapped import Wrapped
+from ringdoctor.errors import InputError
+from ringdoctor.evidence import Evidence
+from ringdoctor.files import STDIN, opened
+from ringdoctor.report import metrics
+
+_HOOK_TIMEOUT_S = 60
+
+
+class Alarms:
+    def __init__(self, session: Session, hook: str | None, metrics_path: Path | None) -> None:
+        self._session = session
+        self._hook = hook
+        self._metrics_path = metrics_path
+        if metrics_path:
+            session.delivery.claim(metrics_path, ours=_is_our_metrics(metrics_path))
+
+    def on_poll(self, snapshot: metrics.Snapshot) -> None:
+        if self._metrics_path:
+            self._session.delivery.write(self._metrics_path, metrics.render(snapshot).encode())
+
+    def on_alarm(self, evidence: Evidence) -> None:
+        delivery = self._session.delivery
+        self._session.progress.clear()
+        delivery.keep_bundle(evidence)
+        report = delivery.deliver(evidence, one_line=True)
+        delivery.next_bundle()
+        if self._hook:
+            self._run_hook(self._hook, msgspec.json.encode(report) + b"\n")
+
+    def _run_hook(self, command: str, report: bytes) -> None:
+        # Its output goes to stderr, so that stdout holds reports alone.
+        with subprocess.Popen(
+            command, shell=True, stdin=subprocess.PIPE, stdout=2, start_new_session=True
+        ) as hook:
+            try:
+                hook.communicate(report, _HOOK_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                with suppress(OSError):
+                    os.killpg(hook.pid, signal.SIGKILL)
+        if hook.returncode:
+            self._session.progress.tell(f"--on-hang ended with status {hook.returncode}")
+
+
+def _is_our_metrics(path: Path) -> bool:
+    """A restarted watch carries its own file on."""
+    if not os.path.isfile(path):
+        return False
+    with opened(str(path)) as stream:
+        return stream.read(len(metrics.HEAD)) == metrics.HEAD.encode()
+
+
+def run_watch(
+    session: Session,
+    command: list[str],
+    hostfile: Path | None,
+    where: ClusterOptions,
+    options: WatchOptions,
+    alarms: Alarms,
+) -> int:
+    if options.stop_on_hang and not command:
+        raise InputError("--stop-on-hang needs a command: watch ends only a job that it started")
+    if STDIN in options.logs:
+        raise InputError("watch reads its logs again and again, so --log needs a file")
+    for name in options.logs if not command else ():
+        read_log(name)
+    cluster = session.cluster(hostfile, where, THIS_MACHINE)
+    if launched := launcher_cluster(command, os.getcwd()):
+        cluster = launched if hostfile is None and where.hosts is None else cluster
+        terms = msgspec.structs.replace(options.terms, port=launched.first_port)
+        options = replace(options, terms=terms)
+    watch = wrapped = ending = None
+    with session.fleet(cluster) as fleet:
+        if command:
+            # The terminal is the job's, and with --json stdout is the report's.
+            session.progress.shown = False
+            wrapped = Wrapped(command, stdout=2 if session.delivery.options.json else 1)
+        watch = Watch(fleet, options, session.progress, alarms.on_alarm, alarms.on_poll, wrapped)
+        ending = watch.run()
+    failed = watch is not None and watch.alarms > 0
+    if ending and not failed:
+        report = session.delivery.deliver(ending, one_line=True)
+        return report.exit_status(strict=session.delivery.options.strict)
+    return 1 if failed else 128 + wrapped.ended_by if wrapped and wrapped.ended_by else 0

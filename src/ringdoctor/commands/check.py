@@ -1,0 +1,104 @@
+"""`check`: will a job run well on these nodes?"""
+
+from dataclasses import dataclass, replace
+
+from ringdoctor.cluster.model import Cluster
+from ringdoctor.collect.examine import Observer
+from ringdoctor.collect.fleet import Fleet
+from ringdoctor.collect.hops import try_hops
+from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
+from ringdoctor.commands.operator import Operator
+from ringdoctor.commands.survey import JACCL_RISK, occupants, survey, try_gpus, why_no_probe
+from ringdoctor.facts.fabrics import Fabric, pair_fabric
+from ringdoctor.facts.probes import SLOW_RATIO, slowdown
+from ringdoctor.parse.probes import Shape
+from ringdoctor.rules.probes import is_unexplained
+
+_FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.1, iters=40)
+_MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.02, fence=_FENCE, diagnose=True)
+_REMEASURE = Plan("remeasure", 5.0, ALL_SUM_SIZES, box_s=0.1)
+_NARROW = Plan("narrow", 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
+_MAX_NARROWED_HOPS = 16
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    probe: bool = True
+    force: bool = False
+
+
+def check(fleet: Fleet, cluster: Cluster, options: CheckOptions, operator: Operator) -> None:
+    evidence, observer = fleet.evidence, Observer(fleet, operator.say)
+    facts = survey(observer, cluster)
+    dialling = [name for name in ("ports", "probes") if evidence.wants(name)]
+    occupied = occupants(observer, facts)
+    barred = bool(occupied) and not options.force
+    if evidence.wants("gpu") or (evidence.wants("probes") and options.probe):
+        try_gpus(observer, beside_jobs=options.force)
+    for name in dialling if barred else ():
+        evidence.skip(
+            name,
+            f"{occupied}, so its ports and the probes were left alone (--force overrides)",
+            vital=True,
+        )
+    operator.say("Trying each hop")
+    dial = not barred and any(map(evidence.wants, ("ports", "probes", "interfaces", "arp")))
+    try_hops(fleet, facts.fabrics, dial=dial)
+    if evidence.wants("probes") and not barred:
+        if options.probe:
+            _probe(observer, cluster, operator)
+        else:
+            evidence.skip("probes", "--no-probe was given")
+
+
+def _probe(observer: Observer, cluster: Cluster, operator: Operator) -> None:
+    evidence, facts = observer.fleet.evidence, observer.facts()
+    plan = _MEASURE
+    for fabric in sorted(facts.fabrics, key=lambda fabric: fabric not in facts.needed_fabrics):
+        reason = why_no_probe(facts, fabric)
+        if not reason and fabric.backend != "ring" and not operator.consents(JACCL_RISK):
+            reason = "a JACCL probe needs consent: pass --yes"
+        if reason:
+            evidence.skip("probes", reason)
+            continue
+        operator.say(f"Running MLX over {fabric.name}")
+        if not _run(observer, cluster, fabric, plan):
+            # Evidence holds one examination of ranks.
+            plan = replace(plan, diagnose=False)
+            _narrow(observer, cluster, fabric)
+    _remeasure(observer, cluster)
+
+
+def _run(observer: Observer, cluster: Cluster, fabric: Fabric, plan: Plan) -> bool:
+    probe = ProbeRunner(observer, cluster, fabric, plan).run()
+    if probe and probe.run.interrupted:
+        raise KeyboardInterrupt
+    return probe is not None and probe.passed
+
+
+def _narrow(observer: Observer, cluster: Cluster, fabric: Fabric) -> None:
+    facts = observer.facts()
+    splittable = fabric.backend == "ring" and 2 < len(fabric.hops) <= _MAX_NARROWED_HOPS
+    if splittable and is_unexplained(facts, fabric.name):
+        for hop in fabric.hops:
+            observer.say(f"Narrowing it down: {hop.source.host} with {hop.target.host}")
+            _run(observer, cluster, pair_fabric(fabric, hop), _NARROW)
+
+
+def _remeasure(observer: Observer, cluster: Cluster) -> None:
+    """One slow round may be noise, so the two fabrics are measured again, for longer."""
+    facts = observer.facts()
+    rings = {fabric.name: fabric for fabric in facts.fabrics if fabric.backend == "ring"}
+    probes = [p for p in facts.probes if p.run.purpose == "measure" and p.run.fabric in rings]
+    again = {
+        name: None
+        for slow in probes
+        for fast in probes
+        if rings[slow.run.fabric].in_use
+        and (found := slowdown(slow, fast))
+        and found[0] >= SLOW_RATIO
+        for name in (slow.run.fabric, fast.run.fabric)
+    }
+    for name in again:
+        observer.say(f"Measuring {name} again")
+        _run(observer, cluster, rings[name], _REMEASURE)

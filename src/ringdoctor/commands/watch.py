@@ -1,0 +1,186 @@
+"""`watch`: poll a job, and raise an alarm when it hangs or loses a rank."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ringdoctor.analysis import analyse
+from ringdoctor.collect.examine import Observer
+from ringdoctor.collect.fleet import Fleet
+from ringdoctor.collect.inputs import read_log
+from ringdoctor.collect.polling import Poller
+from ringdoctor.commands.live_view import snapshot_of, table_of
+from ringdoctor.commands.operator import Operator
+from ringdoctor.commands.wrapped import Wrapped
+from ringdoctor.evidence import Evidence
+from ringdoctor.facts.examination import Examination
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.ranks import Activity
+from ringdoctor.report.metrics import Snapshot
+from ringdoctor.rules.hang import classify
+from ringdoctor.rules.hang.case import Case
+
+# How long a job that is being started beside us is waited for.
+_START_WAIT_S = 10.0
+_UNJUDGED = (
+    "this job's traffic passes no TCP counter, so without a growing --log it cannot be judged"
+)
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    terms: Examination
+    interval_s: float
+    logs: Sequence[str] = ()
+    keep_going: bool = False
+    stop_on_hang: bool = False
+    yes: bool = False
+
+
+class Watch:
+    def __init__(
+        self,
+        fleet: Fleet,
+        options: WatchOptions,
+        operator: Operator,
+        on_alarm: Callable[[Evidence], None],
+        on_poll: Callable[[Snapshot], None],
+        wrapped: Wrapped | None = None,
+    ) -> None:
+        self.alarms = 0
+        self._options = options
+        self._operator = operator
+        self._on_alarm = on_alarm
+        self._on_poll = on_poll
+        self._wrapped = wrapped
+        self._observer = Observer(fleet, operator.say, options.logs)
+        self._observer.other_output = lambda: wrapped.output_bytes if wrapped else 0
+        self._poller = Poller(self._observer, operator.tell)
+        self._hung = self._seen_job = self._warned = False
+        self._next_look_s = 0.0
+        self._looks = 0
+        # When a log last showed progress, for a backend with no counters.
+        self._logged_s: float | None = None
+
+    def run(self) -> Evidence | None:
+        """The evidence of how it ended, unless an alarm has already said so."""
+        self._observer.fleet.connect()
+        give_up_s = time.monotonic() + min(self._options.terms.stall_seconds, _START_WAIT_S)
+        while True:
+            live = self.poll()
+            if self._wrapped:
+                status = self._wrapped.wait(self._options.interval_s)
+                if status is not None:
+                    return None if self._hung or self._wrapped.ended_by else self._ending(status)
+                continue
+            if self._hung and not self._options.keep_going:
+                return None
+            if not live and self._seen_job:
+                ending = self._ending(0)
+                if not self._options.keep_going:
+                    return ending
+                self._hung, self._seen_job, self._logged_s = False, False, None
+                self._poller.start_afresh()
+            elif not live and not self._options.keep_going and time.monotonic() > give_up_s:
+                return self._ending(None)
+            time.sleep(self._options.interval_s)
+
+    def poll(self) -> bool:
+        """Whether the job may still be alive."""
+        self._observer.state_terms(self._terms())
+        facts = self._poller.poll()
+        jobs = [job for job in facts.jobs if job.live]
+        self._seen_job = self._seen_job or bool(jobs)
+        if any(job.moved and job.backend != "ring" for job in jobs):
+            self._logged_s = time.monotonic()
+        unjudged = any(
+            job.backend in ("jaccl", "nccl") and job.quiet_s is None and not job.moved
+            for job in jobs
+        )
+        if unjudged and not self._warned:
+            self._operator.tell(_UNJUDGED)
+            self._warned = True
+        if not any(self._is_suspicious(job, facts) for job in jobs):
+            if self._hung and jobs and all(job.moved for job in jobs):
+                self._operator.tell("the job is moving again")
+                self._hung = False
+            self._looks, self._next_look_s = 0, 0.0
+        elif not self._hung and time.monotonic() >= self._next_look_s:
+            self._look_closer(facts)
+        snapshot = snapshot_of(facts, self._hung, self.alarms)
+        self._on_poll(snapshot)
+        if not self._wrapped:
+            self._operator.say("Watching" if jobs else "Waiting for a job", table_of(snapshot))
+        return bool(jobs) or (self._seen_job and len(facts.reached) < len(facts.nodes))
+
+    def _terms(self, exit_status: int | None = None) -> Examination:
+        quiet_s = None if self._logged_s is None else round(time.monotonic() - self._logged_s, 1)
+        return replace(self._options.terms, exit_status=exit_status, log_quiet_s=quiet_s)
+
+    def _is_suspicious(self, job: Job, facts: Facts) -> bool:
+        stall_seconds = self._options.terms.stall_seconds
+        if job.moved:
+            return False
+        found = classify(Case(job, facts, stall_seconds))
+        if found and found.severity == "error":
+            # A rank that is stopped for a moment, as by a profiler, is no alarm yet.
+            return found.id != "rank-stopped" or (job.quiet_s or stall_seconds) >= stall_seconds
+        # Counters cannot tell a fence spin from computing, or a lost worker from an idle rank.
+        unexplained = found is not None or len(job.doing(Activity.IDLE)) < len(job.live)
+        lost = any(rank.lost_sides for rank in job.live)
+        return (unexplained or lost) and (job.quiet_s or 0) >= stall_seconds
+
+    def _examined(self, exit_status: int | None = None) -> tuple[Evidence, bool]:
+        """The evidence, and whether it shows a failure of the job."""
+        evidence = self._observer.fleet.evidence
+        with self._poller.looking_closer():
+            self._observer.examine(self._terms(exit_status))
+            logs = [
+                *map(read_log, self._options.logs),
+                *([self._wrapped.log()] if self._wrapped else []),
+            ]
+            evidence = replace(evidence, captures=[*evidence.captures, *logs])
+        errors = {found.id for found in analyse(evidence).findings if found.severity == "error"}
+        return evidence, bool(errors - {"ssh-failed"})
+
+    def _look_closer(self, facts: Facts) -> None:
+        evidence, failed = self._examined()
+        self._looks += 1
+        self._next_look_s = (
+            time.monotonic() + self._options.terms.stall_seconds * min(self._looks, 4) / 2
+        )
+        if failed and not (self._wrapped and self._wrapped.ended_by):
+            self._alarm(evidence)
+            self._stop_if_asked(facts)
+
+    def _alarm(self, evidence: Evidence) -> None:
+        self._hung = True
+        self.alarms += 1
+        self._on_alarm(evidence)
+
+    def _stop_if_asked(self, facts: Facts) -> None:
+        if not self._wrapped:
+            return
+        fast_synch = any(rank.fast_synch for job in facts.jobs for rank in job.live)
+        if not self._options.stop_on_hang:
+            self._operator.tell("the job is left as it is; Ctrl-C ends it")
+        elif fast_synch and not self._options.yes:
+            self._operator.tell(
+                "the job is left as it is: ending a rank under fast synch can lock its GPU until "
+                "a reboot, so --stop-on-hang needs --yes"
+            )
+        else:
+            self._operator.tell("ending the job")
+            self._wrapped.stop()
+
+    def _ending(self, exit_status: int | None) -> Evidence | None:
+        if self._hung:
+            return None
+        evidence, failed = self._examined(exit_status)
+        if failed:
+            self._alarm(evidence)
+            self._on_poll(snapshot_of(Facts(evidence), self._hung, self.alarms))
+        return None if failed else evidence

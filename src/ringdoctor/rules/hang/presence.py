@@ -1,0 +1,139 @@
+"""Ranks that are stopped or gone."""
+
+from ringdoctor.facts.jobs import STALL_PROOF_S, Absent
+from ringdoctor.facts.ranks import Activity
+from ringdoctor.parse.sockets import CLOSE_WAIT, CLOSED_FIRST, ESTABLISHED
+from ringdoctor.report.model import Finding, Quote
+from ringdoctor.rules.common import on_host, quote
+from ringdoctor.rules.hang.case import ASK_FOR_LOG, Case, agreeing, names
+from ringdoctor.rules.messages import ECHOES
+
+
+def stopped(case: Case) -> Finding | None:
+    ranks = case.job.doing(Activity.STOPPED)
+    if not ranks:
+        return None
+    return case.verdict(
+        "rank-stopped",
+        f"{agreeing(ranks, 'is', 'are')} stopped",
+        ranks,
+        evidence=(
+            quote(rank.host, "threads", f"pid {rank.process.pid}: every thread is in state T")
+            for rank in ranks
+        ),
+        fix="\n".join(on_host(r.host, "kill", "-CONT", str(r.process.pid)) for r in ranks[:4]),
+    )
+
+
+def died(case: Case) -> Finding | None:
+    job = case.job
+    gone = [absent for absent in job.absent if absent.searched]
+    if not gone:
+        return _died_elsewhere(case)
+    evidence = [quote(a.host, "processes", f"no process is rank {a.number}") for a in gone[:3]]
+    evidence += _closed_ends(case)
+    if cut := _cut_off(case, gone):
+        return cut
+    # From MLX 0.32.1 one death spreads: each neighbour raises and exits in turn.
+    first = [a for a in gone if not any(text.log.has(*ECHOES) for text in case.texts_by(a))]
+    if not first or any(_explained_by_logs(case, absent) for absent in first):
+        return None
+    if len(first) > 1:
+        first = _first_to_close(case, first)
+    if not _is_fatal(case, gone):
+        summary = f"{agreeing(gone, 'has', 'have')} ended, but no rank waits: it may be finishing"
+        return case.verdict("rank-died", summary, gone, "warning", "possible", evidence)
+    if len(first) != 1:
+        summary = f"{names(gone)} are gone, and nothing shows which went first"
+        return case.verdict("rank-died", summary, [], "error", "likely", evidence, ASK_FOR_LOG)
+    others = [absent for absent in gone if absent is not first[0]]
+    followed = f", and {names(others)} followed it" if others else ""
+    return case.verdict(
+        "rank-died",
+        f"{first[0].label} is gone{followed}",
+        first,
+        confidence="likely" if others or not case.blocked else "confirmed",
+        evidence=evidence,
+    )
+
+
+def _is_fatal(case: Case, gone: list[Absent]) -> bool:
+    """At a job's end the ranks leave one by one, and rank 0 may stay on to save."""
+    job = case.job
+    if case.blocked or job.known_stall_s or any(text.log.has(*ECHOES) for text in case.texts):
+        return True
+    still = min(rank.watched_s for rank in job.live) >= STALL_PROOF_S
+    return still and len(gone) <= len(job.live) and not job.doing(Activity.COMPUTING)
+
+
+def _explained_by_logs(case: Case, absent: Absent) -> bool:
+    """The log's own finding names the cause, and a watchdog's victim is not to be blamed."""
+    own = case.texts_by(absent)
+    in_log = any(hit.message.id not in ECHOES for text in own for hit in text.log.hits)
+    crashed = any("check_error" in "".join(text.crash.frames) for text in own if text.crash)
+    return in_log or crashed
+
+
+def _closed_ends(case: Case) -> list[Quote]:
+    return [
+        quote(rank.host, "sockets", str(end.socket))
+        for rank in case.job.live
+        for end in rank.ends
+        if end.socket.state == CLOSE_WAIT
+    ]
+
+
+def _cut_off(case: Case, gone: list[Absent]) -> Finding | None:
+    """A process's end closes its sockets. A peer that never heard of it was cut off before."""
+    job = case.job
+    missing: dict[int | None, Absent] = {absent.number: absent for absent in gone}
+    for rank in job.live:
+        for end in rank.ends:
+            absent = missing.get(rank.neighbour(end.side))
+            unaware = end.socket.state == ESTABLISHED and not job.far_socket(rank, end)
+            if absent and unaware and (rank.quiet_s or 0) > 1:
+                return case.verdict(
+                    "ring-connection-reset",
+                    f"the link between {rank.label} and {absent.label} was broken, and "
+                    f"rank {absent.number} then exited",
+                    [rank, absent],
+                    confidence="likely",
+                    evidence=[quote(rank.host, "sockets", f"{end.socket}; the far end is gone")],
+                )
+    return None
+
+
+def _first_to_close(case: Case, suspects: list[Absent]) -> list[Absent]:
+    """The end that closes a connection first is left with its TIME_WAIT."""
+    job = case.job
+    numbers = {e.port: number for number, entry in job.entries.items() for e in entry}
+    if len(numbers) < job.size:
+        return suspects
+    followers = set()
+    for absent in job.absent:
+        for socket in job.around.tables.get(absent.host, ()):
+            if socket.state in CLOSED_FIRST:
+                if numbers.get(socket.local.port) == absent.number:
+                    followers.add((absent.number - 1) % job.size)
+                elif numbers.get(socket.peer.port) == (absent.number + 1) % job.size:
+                    followers.add((absent.number + 1) % job.size)
+    return [absent for absent in suspects if absent.number not in followers]
+
+
+def _died_elsewhere(case: Case) -> Finding | None:
+    """One node's view: the peer's node was not examined, but it has closed its end."""
+    job, unseen = case.job, {absent.number: absent for absent in case.job.absent}
+    for rank in job.live if case.blocked else ():
+        for end in rank.ends:
+            if end.socket.state == CLOSE_WAIT and job.peer(rank, end) is None:
+                number = rank.neighbour(end.side)
+                absent = [unseen[number]] if number in unseen else []
+                return case.verdict(
+                    "rank-died",
+                    f"the peer of {rank.label} at {end.socket.peer.address} has closed its end",
+                    absent,
+                    confidence="likely",
+                    evidence=_closed_ends(case),
+                    fix=case.whole_cluster_command,
+                )
+    return None

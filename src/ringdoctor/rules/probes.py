@@ -1,0 +1,146 @@
+"""Probes that crashed, stalled or saw wrong values."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.probes import Probe
+from ringdoctor.facts.texts import Text
+from ringdoctor.report.model import Finding, Severity, Skip
+from ringdoctor.rules.common import finding, quote
+from ringdoctor.rules.hang import hung_jobs
+from ringdoctor.rules.messages import ECHOES, read_texts
+from ringdoctor.text import counted, last_line, listing
+
+# A probe rank's index, not its number in the user's job.
+Indices = list[int]
+
+
+def failed_probes(facts: Facts) -> Iterator[Finding | Skip]:
+    needed = {fabric.name for fabric in facts.needed_fabrics}
+    diagnosed = False
+    for probe in facts.probes:
+        run = probe.run
+        stressed = run.purpose == "stress"
+        severity: Severity = "error" if stressed or run.fabric in needed else "warning"
+        if probe.passed or run.purpose == "narrow":
+            continue
+        if probe.wrong:
+            yield _corruption(facts, probe)
+        elif run.outcome in ("lost", "port-taken"):
+            why = "a node was lost" if run.outcome == "lost" else "another process took its port"
+            yield Skip("probes", "", f"the probe of {run.fabric} ended early: {why}", vital=True)
+        elif run.outcome == "crashed":
+            yield from _crash(facts, probe, severity)
+        else:
+            # Only the first probe to stall has its ranks examined.
+            yield from _stall(facts, probe, severity, [] if diagnosed else _diagnosis(facts, probe))
+            diagnosed = True
+
+
+def is_unexplained(facts: Facts, fabric: str) -> bool:
+    """Whether the fabric's probe failed with no one to blame."""
+    failed = (found for found in failed_probes(facts) if isinstance(found, Finding))
+    return any(not found.hosts and fabric in found.summary for found in failed)
+
+
+def _stage(probe: Probe) -> str:
+    if not all("joined" in output.last for output in probe.outputs):
+        return "while forming the group"
+    if probe.reached_fence:
+        return f"in the fence probe after {counted(probe.steps, 'step')}"
+    return "in all_sum"
+
+
+def _blaming(probe: Probe, indices: Indices, found: Finding) -> Finding:
+    hosts = tuple(dict.fromkeys(probe.run.hosts[index] for index in indices))
+    return replace(found, hosts=hosts, ranks=tuple(sorted(probe.run.ranks[i] for i in indices)))
+
+
+def _narrowed(facts: Facts, probe: Probe) -> Indices:
+    """From the probes of single hops: a node if two of them fail, a link if one does."""
+    failed = [
+        set(pair.run.ranks)
+        for pair in facts.probes
+        if (pair.run.purpose, pair.run.fabric) == ("narrow", probe.run.fabric) and not pair.passed
+    ]
+    ranks = set.intersection(*failed) if failed else set()
+    everyone = len(probe.run.ranks) == 2
+    return [index for index, rank in enumerate(probe.run.ranks) if everyone or rank in ranks]
+
+
+def _corruption(facts: Facts, probe: Probe) -> Finding:
+    found = finding(
+        "silent-corruption",
+        f"Wrong values arrived over {probe.run.fabric}, {_stage(probe)}",
+        evidence=(
+            quote(host, "probe", counted(output.wrong, "wrong value"))
+            for host, output in zip(probe.run.hosts, probe.outputs, strict=True)
+            if output.wrong
+        ),
+    )
+    return _blaming(probe, _narrowed(facts, probe), found)
+
+
+def _crash(facts: Facts, probe: Probe, severity: Severity) -> Iterator[Finding]:
+    run = probe.run
+    texts = [
+        Text("the probe's stderr", stderr, host, rank, facts.nodes[host].os)
+        for stderr, host, rank in zip(probe.stderrs, run.hosts, run.ranks, strict=True)
+    ]
+    # Exits reach us in a race, so a rank that tells of a lost peer is never taken as the first.
+    first = [index for index in run.exited if not texts[index].log.has(*ECHOES)][:1]
+    said = list(read_texts(texts))
+    named = [found for found in said if found.id not in ECHOES]
+    if severity == "error":
+        yield from said if named or (run.purpose == "stress" and not first) else ()
+        if named or (run.purpose == "stress" and said and not first):
+            return
+    index = (first or list(run.exited) or [0])[0]
+    status = probe.statuses[index]
+    how = f"was killed by signal {-status}" if status and status < 0 else f"exited with {status}"
+    words = last_line(probe.stderrs[index])
+    found = finding(
+        "rank-died" if run.purpose == "stress" else "probe-failed",
+        f"Rank {run.ranks[index]} of the probe on {run.hosts[index]} {how} {_stage(probe)} "
+        f"over {run.fabric}",
+        severity,
+        victims=(rank for other, rank in enumerate(run.ranks) if other != index),
+        evidence=[quote(run.hosts[index], "the probe's stderr", words)] if words else (),
+    )
+    yield _blaming(probe, first or _narrowed(facts, probe), found)
+
+
+def _diagnosis(facts: Facts, probe: Probe) -> list[Finding]:
+    """What was found on the wedged ranks, with their numbers in the user's job."""
+    ranks = probe.run.ranks
+
+    def renumbered(numbers: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(ranks[number] for number in numbers if number < len(ranks)))
+
+    return [
+        replace(found, ranks=renumbered(found.ranks), victims=renumbered(found.victims))
+        for found in hung_jobs(facts)
+        if isinstance(found, Finding)
+    ]
+
+
+def _stall(
+    facts: Facts, probe: Probe, severity: Severity, diagnosis: list[Finding]
+) -> Iterator[Finding]:
+    run = probe.run
+    if run.purpose == "stress" and diagnosis:
+        yield from diagnosis
+        return
+    summary = f"The probe of {run.fabric} stalled {_stage(probe)}"
+    cause = next((found for found in diagnosis if found.hosts), None)
+    if cause:
+        summary = f"{summary}. {cause.summary}"
+        yield replace(cause, id="probe-failed", severity=severity, summary=summary, fix="")
+        return
+    silent = [index for index, output in enumerate(probe.outputs) if "ready" not in output.last]
+    if silent:
+        summary += f": MLX did not start on {listing(run.hosts[index] for index in silent)}"
+    found = finding("probe-failed", summary, severity)
+    yield _blaming(probe, silent or _narrowed(facts, probe), found)

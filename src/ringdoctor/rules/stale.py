@@ -1,0 +1,54 @@
+"""Ranks that `check` or `stress` finds already there."""
+
+from collections.abc import Iterator
+
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.ranks import Activity
+from ringdoctor.report.model import Finding
+from ringdoctor.rules.common import finding, on_host, quote
+from ringdoctor.rules.hang.case import agreeing
+
+# Longer than any model takes to load.
+_FORSAKEN_S = 600
+
+
+def stale_ranks(facts: Facts) -> Iterator[Finding]:
+    for job in facts.jobs:
+        why = _why_stale(job)
+        if why and not job.is_probe:
+            ranks = job.live
+            yield finding(
+                "stale-ranks",
+                f"Left from a job {why}: {agreeing(ranks, 'is', 'are')} still there",
+                "warning",
+                "likely",
+                hosts=(rank.host for rank in ranks),
+                ranks=(rank.number for rank in ranks),
+                evidence=(
+                    quote(r.host, "processes", f"pid {r.process.pid}: {r.process.command}")
+                    for r in ranks
+                ),
+                fix="\n".join(
+                    [
+                        "`ringdoctor diagnose` tells what became of it. If it is not wanted:",
+                        *(on_host(r.host, "kill", str(r.process.pid)) for r in ranks[:4]),
+                    ]
+                ),
+            )
+
+
+def _why_stale(job: Job) -> str:
+    if job.moved or not job.live:
+        return ""
+    if job.doing(Activity.STOPPED):
+        return "that is stopped"
+    if job.is_joining:
+        # A rank that was started by hand, with nohup, may be waiting by right.
+        return "that never started" if job.stall_s > _FORSAKEN_S else ""
+    if any(absent.searched for absent in job.absent):
+        return "that has lost a rank"
+    if job.is_stalled and job.stall_s > _FORSAKEN_S:
+        return "that hangs"
+    orphaned = all(rank.process.parent == 1 and not rank.sockets for rank in job.live)
+    return "whose launcher is gone" if orphaned else ""
