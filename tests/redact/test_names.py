@@ -26,6 +26,7 @@ def test_every_field_is_redacted_and_the_original_is_left_alone():
     evidence = Evidence(
         "check",
         invocation=text,
+        cluster_arguments=("--hosts", "renee@studio7,a"),
         cluster=Cluster((member,), envs=(f"EXO_HOME={text}",), origin=text),
         captures=[Capture(member.host, "mlx", text, text, 1.5, 3, text, text, {text: text})],
     )
@@ -36,8 +37,20 @@ def test_every_field_is_redacted_and_the_original_is_left_alone():
     assert result.captures == [
         Capture("user-0@host-0", "mlx", new, new, 1.5, 3, new, new, {new: new})
     ]
+    assert result.cluster_arguments == ("--hosts", "user-0@host-0,host-2")
     assert leaked(result, ["renee", "studio7", "10.7.7"]) == []
     assert msgspec.json.encode(evidence) == before
+
+
+def test_a_new_field_of_evidence_is_not_overlooked():
+    """When this fails, teach the redactor the new field, then list it here."""
+    fields = {
+        name for kind in (Evidence, Capture, Cluster, Member) for name in kind.__struct_fields__
+    }
+    rewritten = "invocation cluster cluster_arguments captures host key command text error files"
+    rewritten += " members envs origin addresses rdma"
+    harmless = "date only source time_s status backend coordinator_port ports"
+    assert fields == {*rewritten.split(), *harmless.split()}
 
 
 @quick

@@ -27,7 +27,8 @@ _IPV6 = re.compile(
 _NETSTAT_PORT = re.compile(r"\.(?:[0-9]{1,5}|\*) ")
 
 _LINK_LOCAL = (bytes([169, 254]), bytes([0xFE, 0x80]))
-_MEANINGFUL = (EXO_PLACEHOLDER, "128.0.0.0", "192.0.0.0")
+# The other netmasks lie above the multicast range.
+_NETMASKS = ("128.0.0.0", "192.0.0.0")
 _MULTICAST_OCTET = 224
 # Networks that hold a meaningful address are given out only when no other is left.
 _LAST_RESORT = (128, 192, 198, 169)
@@ -65,9 +66,9 @@ class Addresses:
 
     def _stand_in(self, address: IPv4Address | IPv6Address, prefix_length: str | None) -> str:
         packed = address.packed
-        if address.version == 4 and (
-            packed[0] in (0, 127) or packed[0] >= _MULTICAST_OCTET or str(address) in _MEANINGFUL
-        ):
+        if address.version == 4 and (packed[0] in (0, 127) or packed[0] >= _MULTICAST_OCTET):
+            return str(address)
+        if str(address) == EXO_PLACEHOLDER or (str(address) in _NETMASKS and not prefix_length):
             return str(address)
         mapped = self._head(packed)
         for index in range(len(mapped), len(packed)):

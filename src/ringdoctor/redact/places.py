@@ -73,7 +73,7 @@ _HOST_LISTS = [
     for whole, item in (
         (r'"(?:hosts|addresses|ips)"\s?:\s?\[([^][{}]*)\]', rf'"({_TARGET})"'),
         (r'"pids"\s?:\s?\{([^{}]*)\}', rf'"({_TARGET})"'),
-        (r"""--hosts[ =]["']?([\w.@:%-]+(?:, ?[\w.@:%-]+)*)""", f"({_TARGET})"),
+        (r"""--hosts[\s=]["']?([\w.@:%-]+(?:, ?[\w.@:%-]+)*)""", f"({_TARGET})"),
     )
 ]
 

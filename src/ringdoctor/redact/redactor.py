@@ -83,6 +83,8 @@ def _rewritten(evidence: Evidence, change: Change) -> Evidence:
         evidence,
         cluster=evidence.cluster and _rewritten_cluster(evidence.cluster, change),
         invocation=change(evidence.invocation, _PROSE),
+        # Together, since it is `--hosts` that marks the next argument as hosts.
+        cluster_arguments=tuple(change("\n".join(evidence.cluster_arguments), _PROSE).splitlines()),
         captures=[_rewritten_capture(capture, change) for capture in evidence.captures],
     )
 
