@@ -40,6 +40,7 @@ def conclusions(evidence: Evidence, hosts: dict[str, str] | None = None) -> dict
             (f.kind, f.in_use, f.all_sum, f.fence, [hop.state for hop in f.hops])
             for f in report.fabrics
         ],
+        "cables": sorted(sorted(map(rename, cable.hosts)) for cable in report.cables),
         "stacks": [(group.ranks, group.threads) for group in report.stacks],
         "skipped": sorted((skip.check, rename(skip.host)) for skip in report.skipped),
     }

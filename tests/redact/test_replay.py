@@ -10,10 +10,13 @@ from ringdoctor import bundle
 from ringdoctor.collect.inputs import read_input
 from ringdoctor.evidence import Evidence
 from tests.lab import faults
+from tests.lab.cluster import Mac
 from tests.lab.jobs import start_job
+from tests.lab.mac import rack
 from tests.redact.helpers import assert_replays, leaked
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"
+UUID = re.compile(r"\w{8}(?:-\w{4}){3}-\w{12}")
 # A MAC, an IPv6 address, or a private IPv4 address.
 PRIVATE = re.compile(
     r"\b(?:(?!00:00:00|ff:ff:ff)(?:[0-9a-f]{2}:){5}[0-9a-f]{2}|fe80::[0-9a-f:]{9,}"
@@ -40,8 +43,8 @@ def renamed(evidence: Evidence, names: dict[str, str]) -> Evidence:
 
 def assert_lab_evidence_is_safe(lab, evidence: Evidence) -> None:
     assert_safe_to_share(evidence, *lab.hosts, "/root/.", '"root')
-    for names in (["ring", "python", "a", "eth0"], ["mlx", "root@exo", "worker.local", "state"]):
-        assert_replays(renamed(evidence, dict(zip(lab.hosts, names, strict=True))))
+    common_words = ["ring", "root@python", "a", "state.local"]
+    assert_replays(renamed(evidence, dict(zip(lab.hosts, common_words, strict=True))))
 
 
 def test_arp_flux(lab):
@@ -60,6 +63,16 @@ def test_a_stopped_rank(lab):
     evidence = saved(lab, "rank-stopped", "diagnose", "--hostfile", lab.hostfile())
     lab.reset()
     assert_lab_evidence_is_safe(lab, evidence)
+
+
+def test_macs_that_are_cabled_in_a_loop(make_lab):
+    lab = make_lab(3, macs=dict.fromkeys(range(3), Mac()))
+    for node in range(3):
+        rack.cable(lab, node, (node + 1) % 3)
+    evidence = saved(lab, "bridge-loop", "check", lab.hostfile(), "--no-probe")
+    uuids = UUID.findall(msgspec.json.encode(evidence).decode())
+    assert uuids
+    assert_safe_to_share(evidence, *lab.hosts, *uuids)
 
 
 @pytest.mark.parametrize(
