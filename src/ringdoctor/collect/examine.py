@@ -95,7 +95,8 @@ class Observer:
             unclear = [j for j in facts.jobs if not _is_clear(j, facts, watched_s, stall_seconds)]
             if not unclear:
                 break
-            self.say(f"Nothing has moved for {unclear[0].quiet_s or watched_s:.0f} s; watching")
+            if not unclear[0].moved:
+                self.say(f"Nothing has moved for {unclear[0].quiet_s or watched_s:.0f} s; watching")
             interval_s = min(interval_s * 2, _LONGEST_INTERVAL_S)
         return facts
 
@@ -151,14 +152,18 @@ class Observer:
 
 
 def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
-    if job.moved or job.known_stall_s or not job.live or is_beyond_hope(job, facts):
+    if job.known_stall_s or not job.live or is_beyond_hope(job, facts):
         return True
+    if job.moved:
+        # A job that has just begun to hang still drains its buffers.
+        lasting = job.backend != "ring" or all(rank.times_moved > 1 for rank in job.live)
+        return lasting or watched_s >= 2 * STALL_PROOF_S
     if job.quiet_s is None and not job.is_joining:
         return watched_s >= STALL_PROOF_S
     # A ring that is forming, or ending, must be seen to stay as it is.
     if (job.is_joining or any(a.searched for a in job.absent)) and watched_s < STALL_PROOF_S + 0.1:
         return False
-    if not job.is_joining and (job.quiet_s or 0) < STALL_PROOF_S and watched_s < 2 * STALL_PROOF_S:
+    if not job.is_joining and (job.quiet_s or 0) < STALL_PROOF_S and watched_s < 4 * STALL_PROOF_S:
         return False
     on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
     # On a Mac a fence spin looks like computing until it is sampled.

@@ -112,7 +112,9 @@ def _mac_round(node: NodeFacts, key: str, time_s: float, found: list[Process]) -
     for process in found:
         letter, age_s = letters.get(process.pid, ("Z", 0.0))
         # A process that has become younger has given its pid to another.
-        state = states.get(process.pid) if letter != "Z" and age_s >= process.age_s else None
+        alive = letter != "Z" and age_s >= process.age_s
+        # ps lists no threads of a process that it may not inspect.
+        state = states.get(process.pid, ProcessState(())) if alive else None
         if state and letter == "T":
             state = ProcessState(tuple(replace(thread, state="T") for thread in state.threads))
         known = listed is not None or table is not None

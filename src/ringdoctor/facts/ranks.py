@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from itertools import pairwise
 
 from ringdoctor.cluster.model import Endpoint, Ring
 from ringdoctor.facts.processes import Reading
 from ringdoctor.knowledge.frames import JOINING, Doing
 from ringdoctor.parse.processes import Process, Thread
-from ringdoctor.parse.sockets import CLOSED, LISTEN, SYN_SENT, Socket
+from ringdoctor.parse.sockets import CLOSED, ESTABLISHED, LISTEN, SYN_SENT, Socket
 from ringdoctor.parse.stacks import Dump
 
 LEFT = "left"
@@ -120,19 +121,29 @@ class Rank:
         return sum(end.socket.recv_queue for end in self.ends if end.socket.recv_queue > 1)
 
     @cached_property
+    def _moves(self) -> list[int]:
+        """The indices of the readings that differ from the one before."""
+        marks = [self._progress(reading) for reading in self.readings]
+        return [
+            index
+            for index, (before, now) in enumerate(pairwise(marks), 1)
+            if any(before.get(ends, mark) != mark for ends, mark in now.items())
+        ]
+
+    @property
+    def times_moved(self) -> int:
+        return len(self._moves)
+
+    @property
     def frozen_since(self) -> int:
         """The index of the first reading after which nothing moved."""
-        marks = [self._progress(reading) for reading in self.readings]
-        index = len(marks) - 1
-        while index > 0 and all(
-            marks[index - 1].get(ends, mark) == mark for ends, mark in marks[index].items()
-        ):
-            index -= 1
-        return index
+        return max(self._moves, default=0)
 
     def _progress(self, reading: Reading) -> dict[object, object]:
         marks: dict[object, object] = {}
         for socket in (end.socket for end in self.ends_at(reading)):
+            if socket.state != ESTABLISHED:
+                continue  # A FIN is counted as a byte, but it is no progress.
             received, sent = socket.received_bytes or 0, socket.sent_bytes
             if socket.since_sent_s is None:
                 # macOS counts retransmissions and window probes too, and those are no progress.

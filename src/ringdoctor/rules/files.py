@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ringdoctor.facts.facts import LAST_WORDS, Facts
+from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.identity import is_exo
 from ringdoctor.facts.processes import may_be_rank
 from ringdoctor.report.model import Finding, Skip
@@ -45,23 +45,3 @@ def unreadable_targets(facts: Facts) -> Iterator[Skip]:
             elif not may_be_rank(listed[pid]) and not is_exo(listed[pid]):
                 reason = f"pid {pid} is not an MLX process: it has not loaded libmlx"
                 yield Skip("ranks", host, reason, vital=not facts.jobs)
-
-
-def last_words(facts: Facts) -> Iterator[Finding | Skip]:
-    """With no rank alive, only logs and crash reports can tell what happened."""
-    if facts.examination is None or any(job.live for job in facts.jobs):
-        return
-    texts = [*facts.files, *(text for job in facts.jobs for text in facts.texts_of(job))]
-    for node in () if facts.jobs else facts.reached:
-        texts += facts.node_texts(node.host, None, LAST_WORDS)
-    found = [*read_texts(texts), *read_dumps(facts.files)]
-    yield from found
-    status = facts.examination.exit_status
-    if status and not found:
-        yield finding("rank-died", f"The job's command ended with status {status}")
-    elif status is None and not any(one.severity == "error" for one in found):
-        why = (
-            "the ranks ended while they were being read" if facts.jobs else "no MLX rank is running"
-        )
-        hint = "" if facts.files else "; if the job has already failed, pass its log with --log"
-        yield Skip("ranks", "", why + hint, vital=True)

@@ -15,6 +15,7 @@ from ringdoctor.text import listing, rank_listing
 # What a rank says when the fault is another's.
 ECHOES = (
     "ring-peer-closed",
+    "ring-socket-error",
     "ring-connection-reset",
     "ring-abandoned-promises",
     "ring-peer-unreachable",
@@ -27,6 +28,8 @@ ECHOES = (
 _CONNECT_ERRORS = ("ring-no-route", "ring-connect-timeout", "jaccl-connect-failed")
 # These raise or abort, so a rank's exit needs no other reason.
 _NOT_FATAL = ("swallowed-exception",)
+_SAYS_NOTHING = ("ring-socket-error", "ring-abandoned-promises")
+_ABORTED = (-6, 134)
 # mlx.launch's own clean-up, and the hang-up that follows it over ssh -tt.
 _ASKED_TO_END = (0, -15, 143, -1, 129, -2, 130)
 
@@ -37,6 +40,9 @@ def read_texts(texts: Sequence[Text], *, ignoring: Sequence[str] = ()) -> Iterat
         for hit in text.log.hits:
             if hit.message.id not in ignoring:
                 hits[hit.message.id].append((text, hit))
+    # A rank that is going down closes sockets under its own workers, which log EBADF.
+    if any(id.startswith("ring-") and id not in _SAYS_NOTHING for id in hits):
+        hits.pop(_SAYS_NOTHING[0], None)
     failures = [
         (text, exit) for text in texts for exit in text.log.exits if exit.code not in _ASKED_TO_END
     ]
@@ -86,9 +92,9 @@ def _of_hits(id: str, found: list[tuple[Text, Hit]], writer: int | None) -> Find
 
 def _of_exits(failures: list[tuple[Text, Exit]], *, echoed: bool) -> Iterator[Finding]:
     """Over SSH a signal becomes 255, while a rank that lost its peer raises and exits with 1."""
-    signalled = [(text, exit) for text, exit in failures if not 0 < exit.code < 128]
-    first = [(text, exit) for text, exit in signalled if exit.code not in (-6, 134)]
-    dead = first or ([] if echoed else signalled or failures[:1])
+    # mlx.launch reports exits as they come, so in one log only the first can be the cause.
+    firsts = list({id(text): (text, exit) for text, exit in reversed(failures)}.values())
+    dead = [(t, e) for t, e in firsts if not echoed or not (0 < e.code < 128 or e.code in _ABORTED)]
     if dead:
         ranks = [text.rank if exit.rank is None else exit.rank for text, exit in dead]
         known = [rank for rank in ranks if rank is not None]

@@ -6,6 +6,7 @@ from ringdoctor.facts.facts import Facts
 from ringdoctor.report.model import Finding, Skip
 from ringdoctor.rules import (
     access,
+    aftermath,
     agreement,
     files,
     gpu,
@@ -53,7 +54,7 @@ _ON_EVERY_NODE = (access.unreached_nodes, gpu.unkillable_processes)
 _OF_A_LIVE_JOB = (
     hang.hung_jobs,
     files.unreadable_targets,
-    files.last_words,
+    aftermath.ended_jobs,
     gpu.gpu_faults,
     mac.short_memory,
     speed.wifi_in_live_jobs,

@@ -46,6 +46,9 @@ class Case:
         texts = [*self.texts_by(party), *self._texts_by_rank.get(None, ())]
         return next((id for id in ids if any(text.log.has(id) for text in texts)), "")
 
+    def logged_by_someone(self, id: str) -> bool:
+        return any(text.log.has(id) for text in self.texts)
+
     @cached_property
     def blocked(self) -> list[Rank]:
         return self.job.doing(*BLOCKED)

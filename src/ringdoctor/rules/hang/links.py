@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from ringdoctor.facts.ranks import Activity, End, Rank
-from ringdoctor.parse.sockets import CLOSE_WAIT, ESTABLISHED
-from ringdoctor.report.model import Confidence, Finding
+from ringdoctor.facts.remains import find_remains
+from ringdoctor.parse.sockets import CLOSE_WAIT, ESTABLISHED, Socket
+from ringdoctor.report.model import Confidence, Finding, Quote
 from ringdoctor.rules.common import quote
 from ringdoctor.rules.hang.case import ASK_FOR_LOG, Case, Party, agreeing, names, socket_quotes
 
 _ABANDONED = "ring-abandoned-promises"
 _LINK_ERRORS = ("ring-connection-reset", "ring-peer-unreachable")
-_MEMORY_ERRORS = ("ring-efault", "ring-oversize-transfer", "ring-socket-error")
+_MEMORY_ERRORS = ("ring-efault", "ring-oversize-transfer")
 
 
 def _culprits(pairs: Sequence[tuple[Party, ...]]) -> list[Party]:
@@ -32,33 +33,80 @@ def _lacks_worker(case: Case, rank: Rank) -> bool:
     return rank.activity is Activity.ABANDONED or len(rank.threads) < case.usual_threads(rank)
 
 
-def lost_connection(case: Case) -> Finding | None:
-    """Both ranks live, so only the path between them can have closed it."""
+def _cut_links(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
+    """A process's end closes its sockets. An end that never heard of that was cut off before."""
     job = case.job
-    if job.backend != "ring" or job.is_joining or any(a.searched for a in job.absent):
-        return None
-    lost = [(rank, side) for rank in job.live for side in rank.lost_sides]
-    # A rank that has left the group in good order has closed everything.
+    cuts: list[tuple[tuple[Party, ...], str, Socket]] = []
+    searched = [absent for absent in job.absent if absent.searched]
+    known: list[Party] = [*job.by_number.values(), *searched]
+    parties = {party.number: party for party in known}
+    for rank in job.live:
+        for end in rank.ends:
+            peer = parties.get(rank.neighbour(end.side))
+            unaware = end.socket.state == ESTABLISHED and not job.far_socket(rank, end)
+            if peer and unaware and job.around.tables.get(peer.host) and (rank.quiet_s or 0) > 1:
+                cuts.append(((rank, peer), rank.host, end.socket))
+    for one in find_remains(job.entries, job.around).cut_off if searched else ():
+        if one.rank in parties and one.peer in parties:
+            cuts.append(((parties[one.rank], parties[one.peer]), one.host, one.socket))
+    return [
+        (pair, quote(host, "sockets", f"{socket}; the far end is gone"))
+        for pair, host, socket in cuts
+    ]
+
+
+def _lost_at_both_ends(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
+    """With every rank alive and none leaving, only the path can have closed a connection."""
+    job = case.job
     leaving = any(end.socket.state == CLOSE_WAIT for rank in job.live for end in rank.ends)
-    if not lost or not (case.blocked or case.logged(lost[0][0], *_LINK_ERRORS)):
-        return None
-    ranks = list(dict.fromkeys(rank for rank, _ in lost))
-    culprits = _culprits([_link(case, rank, rank.neighbour(side)) for rank, side in lost])
-    evidence = [quote(r.host, "sockets", f"{r.label} has lost a {s} connection") for r, s in lost]
-    place = f"between {names(culprits)}" if len(culprits) > 1 else f"at {names(culprits)}"
-    fix = "" if job.is_whole else case.whole_cluster_command
-    if id := next(filter(None, (case.logged(rank, *_LINK_ERRORS) for rank in ranks)), ""):
-        how = "was reset" if id == _LINK_ERRORS[0] else "timed out"
-        confidence: Confidence = "confirmed" if job.is_whole and not leaving else "likely"
-        return case.verdict(
-            id, f"the connection {place} {how}", culprits, "error", confidence, evidence, fix
+    if leaving or any(absent.searched for absent in job.absent):
+        return []
+    return [
+        (
+            _link(case, rank, rank.neighbour(side)),
+            quote(rank.host, "sockets", f"{rank.label} has lost its {side} connection"),
         )
-    summary = (
-        f"{agreeing(ranks, 'has', 'have')} lost a ring connection and cannot go on. That suggests "
-        + (f"a reset {place}" if job.is_whole else "a reset, or the death of that peer")
+        for rank in job.live
+        for side in rank.lost_sides
+    ]
+
+
+def lost_connection(case: Case) -> Finding | None:
+    job = case.job
+    if job.backend != "ring" or job.is_joining:
+        return None
+    links = _cut_links(case) or _lost_at_both_ends(case)
+    ends = [party for pair, _ in links for party in pair]
+    logged = next(filter(None, (case.logged(party, *_LINK_ERRORS) for party in ends)), "")
+    if (
+        not links
+        or not (case.blocked or logged)
+        or any(case.logged(p, *_MEMORY_ERRORS) for p in ends)
+    ):
+        return None
+    culprits = _culprits([pair for pair, _ in links])
+    evidence = [found for _, found in links]
+    place = f"between {names(culprits)}" if len(culprits) > 1 else f"at {names(culprits)}"
+    fix = "" if all(absent.searched for absent in job.absent) else case.whole_cluster_command
+    if logged:
+        how = "was reset" if logged == _LINK_ERRORS[0] else "timed out"
+        sure = (
+            job.is_whole and len(culprits) == 2 and all(r.ends or job.size == 2 for r in job.live)
+        )
+        confidence: Confidence = "confirmed" if sure else "likely"
+        summary = f"the connection {place} {how}"
+        return case.verdict(logged, summary, culprits, "error", confidence, evidence, fix)
+    # Without the errno, the lost worker is the one thing that is known.
+    abandoned = [r for r in ends if isinstance(r, Rank) and r.lost_sides and _lacks_worker(case, r)]
+    what = (
+        f"{abandoned[0].label} has lost a socket and its worker"
+        if abandoned
+        else "a connection is gone"
     )
-    id = _ABANDONED if any(_lacks_worker(case, rank) for rank in ranks) else _LINK_ERRORS[0]
-    return case.verdict(id, summary, culprits, "error", "likely", evidence, f"{ASK_FOR_LOG}\n{fix}")
+    guess = f"a reset {place}" + (", or the death of that peer" if fix else "")
+    id = _ABANDONED if abandoned else _LINK_ERRORS[0]
+    summary, fix = f"{what}, which suggests {guess}", f"{ASK_FOR_LOG}\n{fix}"
+    return case.verdict(id, summary, culprits, "error", "likely", evidence, fix)
 
 
 def lost_worker(case: Case) -> Finding | None:

@@ -9,8 +9,6 @@ from ringdoctor.rules.common import grouped, quote
 from ringdoctor.rules.hang.case import Case, names
 
 _SYMMETRIC = ("all_sum", "all_gather")
-# The SYN and the FIN each count as a byte.
-_SLACK_BYTES = 3
 
 
 def closed_cycle(case: Case) -> Finding | None:
@@ -27,8 +25,8 @@ def closed_cycle(case: Case) -> Finding | None:
     groups = grouped(calls)
     where = "; ".join(f"{names(ranks)} in {call}" for call, ranks in groups.items())
     proven = len(culprits) == 1 and len(groups) == 2 and next(iter(groups)) in _SYMMETRIC
-    proven = proven and len(job.live) > 3 and calls[culprits[0]] != next(iter(groups))
-    evidence = [quote(rank.host, "evidence", f"{rank.label} {reason}") for rank in culprits[:2]]
+    proven = proven and len(job.live) > 3 and [culprits] == list(groups.values())[1:]
+    evidence = [quote(rank.host, "comparison", f"{rank.label} {reason}") for rank in culprits[:2]]
     evidence += [quote(r.host, "python", r.python_line) for r in culprits[:2] if r.python_line]
     return case.verdict(
         "collective-mismatch",
@@ -52,41 +50,46 @@ def _only_one(values: Mapping[Rank, Hashable]) -> list[Rank]:
 
 def _culprits(job: Job, calls: dict[Rank, str]) -> tuple[list[Rank], str]:
     live = job.live
-    if len(live) == 2:
-        return live, "waits for the other"
-    symmetric = _is_symmetric(live)
     if odd := _only_one({rank: rank.python_line for rank in live}):
         return odd, "is at another Python line than the rest"
     # A pipeline's ranks are in different calls by right.
-    if symmetric and (odd := _only_one(calls)):
+    if _is_symmetric(live) and (odd := _only_one(calls)):
         return odd, "is in another call than the rest"
-    if symmetric and (odd := _behind(live)):
-        return odd, "stopped sending first"
-    pairs = [
-        [rank, peer]
-        for rank in live
-        for end in job.waits_for(rank)
-        if (peer := job.peer(rank, end)) and calls[rank] == "recv" and calls[peer] in _SYMMETRIC
-    ]
-    if len({frozenset(pair) for pair in pairs}) == 1:
-        return pairs[0], "is at the break between a recv and a collective"
-    return [], ""
+    # In one and the same call it is the sizes that differ, and counters cannot say whose.
+    if set(calls.values()) & set(_SYMMETRIC) and len(set(calls.values())) == 1:
+        return [], ""
+    if odd := _first_to_stop_sending(live):
+        return odd, "is where the data stops: it has not sent what its peers wait for"
+    return (live, "waits for the other") if len(live) == 2 else ([], "")
 
 
-def _flow(rank: Rank) -> tuple[int, int]:
-    sockets = [end.socket for end in rank.ends]
-    sent = sum((socket.sent_bytes or 0) + socket.send_queue for socket in sockets)
-    return sent, sum(socket.received_bytes or 0 for socket in sockets)
+def _received(rank: Rank) -> int:
+    return sum(end.socket.received_bytes or 0 for end in rank.ends)
+
+
+def _lead(rank: Rank) -> int:
+    """How many more bytes it has sent than received."""
+    sent = sum((end.socket.sent_bytes or 0) + end.socket.send_queue for end in rank.ends)
+    lead = sent - _received(rank)
+    # A SYN counts as a byte.
+    return lead if abs(lead) > len(rank.ends) else 0
 
 
 def _is_symmetric(ranks: list[Rank]) -> bool:
-    """In all_sum and all_gather each rank sends what it receives. A pipeline's last does not."""
-    return all(abs(sent - got) * 2 * len(ranks) <= got for sent, got in map(_flow, ranks))
+    """In all_sum and all_gather each rank sends what it receives. A pipeline's ends do not."""
+    return all(abs(_lead(rank)) * 2 * len(ranks) <= _received(rank) for rank in ranks)
 
 
-def _behind(ranks: list[Rank]) -> list[Rank]:
-    """Each rank that is in the collective sends before it receives, so it is never behind."""
-    behind = [
-        rank for rank in ranks if _flow(rank)[1] - _flow(rank)[0] > _SLACK_BYTES * len(rank.ends)
-    ]
-    return behind if len(behind) == 1 else []
+def _first_to_stop_sending(ranks: list[Rank]) -> list[Rank]:
+    """A rank inside a collective has sent before it receives, so it is never behind.
+
+    A pipeline's first stage is always ahead and its last behind, so those two are judged by the
+    stages between them: level if the first has sent nothing, ahead if only the last is missing.
+    """
+    behind_end, ahead_end = sorted((ranks[0], ranks[-1]), key=_lead)
+    middle = ranks[1:-1]
+    if behind := [rank for rank in middle if _lead(rank) < 0]:
+        return behind if len(behind) == 1 else []
+    if _lead(behind_end) >= 0 or not (middle or _is_symmetric(ranks)):
+        return []
+    return [behind_end] if any(map(_lead, middle)) or _is_symmetric(ranks) else [ahead_end]

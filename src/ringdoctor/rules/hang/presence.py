@@ -2,7 +2,8 @@
 
 from ringdoctor.facts.jobs import STALL_PROOF_S, Absent
 from ringdoctor.facts.ranks import Activity
-from ringdoctor.parse.sockets import CLOSE_WAIT, CLOSED_FIRST, ESTABLISHED
+from ringdoctor.facts.remains import find_remains
+from ringdoctor.parse.sockets import CLOSE_WAIT
 from ringdoctor.report.model import Finding, Quote
 from ringdoctor.rules.common import on_host, quote
 from ringdoctor.rules.hang.case import ASK_FOR_LOG, Case, agreeing, names
@@ -32,14 +33,21 @@ def died(case: Case) -> Finding | None:
         return _died_elsewhere(case)
     evidence = [quote(a.host, "processes", f"no process is rank {a.number}") for a in gone[:3]]
     evidence += _closed_ends(case)
-    if cut := _cut_off(case, gone):
-        return cut
     # From MLX 0.32.1 one death spreads: each neighbour raises and exits in turn.
     first = [a for a in gone if not any(text.log.has(*ECHOES) for text in case.texts_by(a))]
     if not first or any(_explained_by_logs(case, absent) for absent in first):
         return None
     if len(first) > 1:
-        first = _first_to_close(case, first)
+        followers = find_remains(job.entries, job.around).followers
+        first = [absent for absent in first if absent.number not in followers]
+    if case.logged_by_someone("ring-efault"):
+        # It raised, and its exit is an echo like the others'.
+        summary = f"the kernel refused a ring buffer of {names(first)} as bad memory"
+        return (
+            case.verdict("ring-efault", summary, first, "error", "likely")
+            if len(first) == 1
+            else None
+        )
     if not _is_fatal(case, gone):
         summary = f"{agreeing(gone, 'has', 'have')} ended, but no rank waits: it may be finishing"
         return case.verdict("rank-died", summary, gone, "warning", "possible", evidence)
@@ -81,43 +89,6 @@ def _closed_ends(case: Case) -> list[Quote]:
         for end in rank.ends
         if end.socket.state == CLOSE_WAIT
     ]
-
-
-def _cut_off(case: Case, gone: list[Absent]) -> Finding | None:
-    """A process's end closes its sockets. A peer that never heard of it was cut off before."""
-    job = case.job
-    missing: dict[int | None, Absent] = {absent.number: absent for absent in gone}
-    for rank in job.live:
-        for end in rank.ends:
-            absent = missing.get(rank.neighbour(end.side))
-            unaware = end.socket.state == ESTABLISHED and not job.far_socket(rank, end)
-            if absent and unaware and (rank.quiet_s or 0) > 1:
-                return case.verdict(
-                    "ring-connection-reset",
-                    f"the link between {rank.label} and {absent.label} was broken, and "
-                    f"rank {absent.number} then exited",
-                    [rank, absent],
-                    confidence="likely",
-                    evidence=[quote(rank.host, "sockets", f"{end.socket}; the far end is gone")],
-                )
-    return None
-
-
-def _first_to_close(case: Case, suspects: list[Absent]) -> list[Absent]:
-    """The end that closes a connection first is left with its TIME_WAIT."""
-    job = case.job
-    numbers = {e.port: number for number, entry in job.entries.items() for e in entry}
-    if len(numbers) < job.size:
-        return suspects
-    followers = set()
-    for absent in job.absent:
-        for socket in job.around.tables.get(absent.host, ()):
-            if socket.state in CLOSED_FIRST:
-                if numbers.get(socket.local.port) == absent.number:
-                    followers.add((absent.number - 1) % job.size)
-                elif numbers.get(socket.peer.port) == (absent.number + 1) % job.size:
-                    followers.add((absent.number + 1) % job.size)
-    return [absent for absent in suspects if absent.number not in followers]
 
 
 def _died_elsewhere(case: Case) -> Finding | None:

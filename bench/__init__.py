@@ -1,0 +1,1 @@
+"""The benchmarks and the fault campaign, which `make bench` runs on the lab."""

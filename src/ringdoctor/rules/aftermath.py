@@ -1,0 +1,109 @@
+"""A job of which no rank is left: only logs, crash reports and closed sockets can tell why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ringdoctor.cluster.model import Endpoint
+from ringdoctor.facts.facts import LAST_WORDS, Facts
+from ringdoctor.facts.remains import Remains, find_remains, was_torn_down
+from ringdoctor.facts.texts import Text
+from ringdoctor.report.model import Finding, Skip
+from ringdoctor.rules.common import finding, quote
+from ringdoctor.rules.dumps import read_dumps
+from ringdoctor.rules.messages import ECHOES, read_texts
+
+
+def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
+    if facts.examination is None or any(job.live for job in facts.jobs):
+        return
+    texts = [*facts.files, *(text for job in facts.jobs for text in facts.texts_of(job))]
+    for node in () if facts.jobs else facts.reached:
+        texts += facts.node_texts(node.host, None, LAST_WORDS)
+    found = [*_failures(facts, texts), *read_dumps(facts.files)]
+    yield from found
+    status = facts.examination.exit_status
+    if any(one.severity == "error" for one in found):
+        return
+    if status:
+        yield finding("rank-died", f"The job's command ended with status {status}")
+    elif status is None:
+        why = "the ranks ended while they were read" if facts.jobs else "no MLX rank is running"
+        hint = "" if facts.files else "; if the job has already failed, pass its log with --log"
+        yield Skip("ranks", "", why + hint, vital=True)
+
+
+def _ring(facts: Facts) -> tuple[Mapping[int, Sequence[Endpoint]], dict[int, str]]:
+    """Each rank's endpoints and host: of the job that was seen, else of the user's hostfile."""
+    for job in facts.jobs:
+        return job.entries, {r.number: r.host for r in job.ranks if r.number is not None}
+    members = facts.cluster.members if facts.cluster and facts.cluster.origin else ()
+    entries = {
+        rank: [
+            Endpoint(address, port)
+            for address, ports in zip(member.addresses, member.ports, strict=False)
+            for port in ports
+        ]
+        for rank, member in enumerate(members)
+    }
+    return entries, {rank: member.host for rank, member in enumerate(members)}
+
+
+def _failures(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
+    entries, hosts = _ring(facts)
+    remains = find_remains(entries, facts.surroundings)
+    said = [_placed(found, hosts) for found in read_texts(texts)]
+    causes = [found for found in said if found.id not in ECHOES]
+    torn = any(map(was_torn_down, facts.jobs))
+    first = _first_to_go(hosts, texts, remains)
+    if len(causes) == 1 and causes[0].id == "ring-efault" and not causes[0].ranks and first:
+        # A log that all ranks share does not say who wrote a line.
+        said[said.index(causes[0])] = _placed(
+            replace(causes[0], ranks=first, confidence="likely"), hosts
+        )
+    yield from said
+    if causes or not (said or torn):
+        return
+    if remains.cut_off:
+        cut = remains.cut_off[0]
+        evidence = [quote(cut.host, "sockets", f"{cut.socket}; the far end is gone")]
+        summary = f"The link between ranks {cut.rank} and {cut.peer} was broken, and the job ended"
+        found = finding(
+            "ring-connection-reset",
+            summary,
+            confidence="likely",
+            ranks=(cut.rank, cut.peer),
+            evidence=evidence,
+        )
+        yield _placed(found, hosts)
+    elif first and (not said or _is_silent(first[0], texts)):
+        summary = f"Rank {first[0]} ended without a word, and the others followed it"
+        yield _placed(finding("rank-died", summary, confidence="likely", ranks=first), hosts)
+    elif not said:
+        yield finding(
+            "rank-died",
+            "The ranks did not finish together: their connections were reset, not closed",
+            confidence="likely",
+            fix="The job's log tells which went first: pass it to `ringdoctor explain`.",
+        )
+
+
+def _placed(found: Finding, hosts: Mapping[int, str]) -> Finding:
+    known = dict.fromkeys(hosts[rank] for rank in found.ranks if rank in hosts)
+    return replace(found, hosts=found.hosts or tuple(known))
+
+
+def _is_silent(rank: int, texts: Sequence[Text]) -> bool:
+    own = [text for text in texts if text.rank == rank]
+    return bool(own) and not any(text.log.hits for text in own)
+
+
+def _first_to_go(
+    hosts: Mapping[int, str], texts: Sequence[Text], remains: Remains
+) -> tuple[int, ...]:
+    """A rank that tells of a lost peer, or that outlived a neighbour, was not the first."""
+    spoke = {text.rank for text in texts if text.log.has(*ECHOES)}
+    suspects = hosts.keys() - spoke
+    if len(suspects) > 1:
+        suspects -= remains.followers
+    return tuple(suspects) if len(suspects) == 1 < len(hosts) else ()
