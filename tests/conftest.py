@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.lab.cluster import Lab
+from tests.lab.cluster import Lab, Mac
 from tests.lab.installed import is_installed, lab_unavailable
 
 
@@ -60,3 +60,9 @@ def make_lab(running_labs):
 def lab(make_lab) -> Lab:
     """Four nodes, two fabrics and the newest MLX."""
     return make_lab()
+
+
+@pytest.fixture
+def macs(make_lab) -> Lab:
+    """Three stand-in Macs, on Ethernet and on Thunderbolt Bridge."""
+    return make_lab(3, macs=dict.fromkeys(range(3), Mac()))

@@ -35,8 +35,27 @@ class Result:
         return self._with_severity("warning")
 
     def finding(self, identifier: str) -> dict:
-        assert identifier in self.ids, self.stdout
+        assert identifier in self.ids, self
         return self.report["findings"][self.ids.index(identifier)]
+
+    @property
+    def blame(self) -> tuple[str, list[str]] | None:
+        """The leading finding's id and its culprits."""
+        return self.lead and (self.lead["id"], sorted(self.lead["hosts"]))
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.status == 0 and not self.errors and not self.warnings
+
+    def skips(self, check: str) -> list[dict]:
+        return [skip for skip in self.report["skipped"] if skip["check"] == check]
+
+    def __repr__(self) -> str:
+        """What pytest shows of a failed assertion."""
+        if self.report is None:
+            return f"exit {self.status}: {self.stdout} {self.stderr}"
+        findings = [(f["id"], f["severity"], f["summary"]) for f in self.report["findings"]]
+        return f"exit {self.status}: {findings}, skipped {self.report['skipped']}"
 
     def _with_severity(self, severity: str) -> list[dict]:
         return [finding for finding in self.report["findings"] if finding["severity"] == severity]
@@ -50,6 +69,6 @@ def finish(process: subprocess.Popen, stdin: str | None = None, timeout: float =
     finally:
         process.kill()
     seconds = time.monotonic() - started
-    assert not _OUR_TRACEBACK.search(stderr), stderr
+    assert not _OUR_TRACEBACK.search(stderr or ""), stderr
     report = json.loads(stdout) if stdout.startswith("{") else None
     return Result(process.returncode, stdout, stderr, seconds, report)

@@ -6,7 +6,7 @@ import re
 import sys
 from types import SimpleNamespace
 
-from tests.lab.mac.tools.node import PROC, fail, flags, linux, not_imitated, pids, read
+from tests.lab.mac.tools.node import PROC, fail, flags, linux, not_imitated, pids, read, uses_rdma
 from tests.lab.mac.tools.system import major_version
 
 _STATES = {"ESTAB": "ESTABLISHED", "SYN-RECV": "SYN_RCVD", "UNCONN": "CLOSED"}
@@ -32,6 +32,8 @@ def _sockets():
         state, unread, unsent, local, peer = row.split()[:5]
         numbers = dict(re.findall(r"(\w+):(\d+)", row))
         pid, descriptor = owners.get(f"socket:[{numbers.get('ino')}]", (0, ""))
+        if uses_rdma(pid) and state != "LISTEN":
+            continue
         listens = state == "LISTEN"
         yield SimpleNamespace(
             state=_STATES.get(state, state.replace("-", "_")),

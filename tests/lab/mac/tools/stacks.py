@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from tests.lab.mac.tools.node import SCRATCH, fail, not_imitated, settings
+from tests.lab.mac.tools.node import SCRATCH, fail, not_imitated, settings, uses_rdma
 
 _OPTIONS = ("-wait", "-mayDie", "-fullPaths", "-e", "-file")
 _FRAME = re.compile(r'\((C|Python)\) File ".*?", line \d+, in (.*?)(?: \((\S+)\))?$', re.M)
@@ -55,6 +55,15 @@ def _as_on_macos(found):
     return [(name, re.sub(r"\.so\b.*", ".dylib", library)) for name, library in own] + leaf
 
 
+def _as_jaccl(frames):
+    """Its stream thread polls by itself, with no socket workers."""
+    for index, (name, _) in enumerate(frames):
+        if call := re.search(r"RingGroup::(all_reduce|all_gather|send|recv)\b", name):
+            mesh = (f"jaccl::MeshImpl::{call[1]}()", "libjaccl.dylib")
+            return [*frames[:index], mesh, ("tbt_poll_cq", "libthunderboltrdma.dylib")]
+    return _CONDITION if re.search("SocketThread|ThreadPool", str(frames)) else frames
+
+
 def sample(arguments):
     for option in (word for word in arguments if word.startswith("-") and word not in _OPTIONS):
         fail(f"sample: unknown option {option}")
@@ -74,7 +83,8 @@ def sample(arguments):
         lines.append(f"    {count} Thread_{number}{queue}")
         mark = " " if number == threads[-1][0] else "+"
         root = ("start", "dyld") if is_main else ("thread_start", _THREADS)
-        for depth, (name, library) in enumerate([root, *_as_on_macos(found)]):
+        frames = _as_jaccl(_as_on_macos(found)) if uses_rdma(pid) else _as_on_macos(found)
+        for depth, (name, library) in enumerate([root, *frames]):
             place = f"(in {library}) + {depth * 4 + 8}  [{0x104000000 + depth * 64:#x}]"
             lines.append(f"    {mark} {'  ' * depth}{count} {name}  {place}")
     lines += ["", "Total number in stack (recursive counted multiple, when >=5):", ""]
