@@ -23,7 +23,8 @@ _GROUP_FILES = ("JACCL_IBV_DEVICES", "MLX_IBV_DEVICES", "MLX_HOSTFILE")
 # exo's log also holds prompts, so only the lines that we read leave the node.
 _EXO_LINES = (
     r"(?m)^.{0,200}?(?:\[ring\]|\[jaccl\]|\[METAL\]|\[metal::|rank \d+ (?:hostfile|MLX_)"
-    r"|Fast synch flag|Runner terminated|critical exception|Exception in thread).*"
+    r"|Fast synch flag|initialization complete|Runner terminated|critical exception"
+    r"|Exception in thread).*"
 )
 
 

@@ -110,12 +110,14 @@ def _place_runners(runners: list[Rank], node: NodeFacts) -> None:
             for reading in runner.readings
             for socket in reading.sockets or ()
             for port in (socket.local.port, socket.peer.port)
+            if port
         }
-        # A runner with no socket may be placed alone, and exo logs no hostfile for that.
+        # A runner with no socket is between two attempts to connect, or else placed alone, for
+        # which exo logs no hostfile.
         fitting = [
             p for p in placements if ports & _ports(p) or (not ports and p is placements[-1])
         ]
-        if fitting and (ports or fitting[-1].size == 1):
+        if fitting and (ports or fitting[-1].size == 1 or fitting[-1].is_joining):
             placement = fitting[-1]
             placements.remove(placement)
             runner.number, runner.size, runner.ring = placement.rank, placement.size, placement.ring

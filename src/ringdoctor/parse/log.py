@@ -20,6 +20,7 @@ _EXO_JACCL = re.compile(
 )
 _EXO_COORDINATOR = re.compile(r"rank \d+ mlx_jaccl_coordinator: \S+:(\d{1,5})")
 _EXO_INSTANCE = re.compile(r"hosts_(\S+)_\d+\.json")
+_EXO_SEQUEL = re.compile("initialization complete|runner terminated|fast synch flag")
 _EXO_FAST_SYNCH = re.compile(r"fast synch flag: (\d)")
 _EXO_DEATH = re.compile(r"(?:runner terminated with |terminated \()(signal|exitcode)=(-?\d{1,3})")
 # mlx.launch: _distributed_utils/launch.py
@@ -61,6 +62,8 @@ class Placement:
     ring: Ring | None = None
     coordinator_port: int | None = None
     fast_synch: bool | None = None
+    # Nothing after it says that the rank joined, ended or was replaced.
+    is_joining: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,7 @@ def _placements(text: str, lowered: str) -> tuple[Placement, ...]:
                 ring=ring,
                 coordinator_port=int(coordinator[1]) if coordinator and ring is None else None,
                 fast_synch=flags[-1] != "0" if flags else None,
+                is_joining=match is matches[-1] and not _EXO_SEQUEL.search(lowered, match.end()),
             )
         )
     return tuple(placements)
