@@ -52,6 +52,8 @@ def leave_only_exo(lab: Lab, node: int) -> None:
 
 def _install(lab: Lab, node: int) -> None:
     path = lab.machines[node].path
+    if path(APP).exists():
+        return
     path(APP).parent.mkdir(parents=True)
     path(APP).write_text(f"#!{lab.python}\n{Path(__file__).with_name('exo_app.py').read_text()}")
     path(APP).chmod(0o755)

@@ -47,11 +47,11 @@ def run_rank(directory, number):
 def run_node(directory, number):
     reading, writing = os.pipe()
     os.dup2(writing, 2)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     multiprocessing.get_context("spawn").Process(target=run_rank, args=(directory, number)).start()
     with open(reading) as output:
         for line in output:
             log("runner.supervisor:_forward:114", f"Runner stderr: {line.rstrip()}", "WARNING")
-    signal.pause()
 
 
 if __name__ == "__main__":

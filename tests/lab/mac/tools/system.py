@@ -1,7 +1,6 @@
 """The OS, its memory, its power settings and its firewall."""
 
 import os
-import socket
 
 from tests.lab.mac.tools.node import expect, fail, flags, not_imitated, settings
 
@@ -16,7 +15,7 @@ def major_version():
 def uname(arguments):
     chosen, _ = flags(arguments, "amnoprsv", "snrm")
     darwin = major_version() + (9 if major_version() < 26 else -1)
-    parts = {"s": "Darwin", "n": socket.gethostname(), "r": f"{darwin}.1.0", "m": "arm64"}
+    parts = {"s": "Darwin", "n": os.uname().nodename, "r": f"{darwin}.1.0", "m": "arm64"}
     print(*(text for flag, text in parts.items() if flag in (chosen or "s")))
 
 

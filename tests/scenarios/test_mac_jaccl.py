@@ -1,0 +1,128 @@
+"""JACCL's preflight, and jobs whose traffic passes no TCP counter."""
+
+import json
+
+import pytest
+
+from tests.lab import faults
+from tests.lab.jobs import start_job
+from tests.lab.mac.rack import cable, jaccl_hosts, write_hostfile
+
+
+@pytest.fixture
+def unbridged(macs):
+    for node in macs.macs:
+        macs.change(node, fabrics=("ethernet", "wifi"))
+    return macs
+
+
+@pytest.fixture
+def mesh(unbridged):
+    for a, b in ((0, 1), (0, 2), (1, 2)):
+        cable(unbridged, a, b)
+    return unbridged
+
+
+def check(lab, *options, hosts=None):
+    return lab.doctor("check", write_hostfile(lab, hosts or jaccl_hosts(lab), "jaccl"), *options)
+
+
+def probed(lab):
+    return [node for node in lab.macs if lab.gpu_file(node, "jaccl-matrix").exists()]
+
+
+def test_a_good_mesh_is_probed_over_jaccl_only_with_consent(mesh):
+    unasked = check(mesh)
+    assert unasked.is_quiet, unasked
+    assert any("--yes" in skip["reason"] for skip in unasked.skips("probes"))
+    assert probed(mesh) == []
+    result = check(mesh, "--yes")
+    assert result.is_quiet, result
+    assert [f["all_sum"]["ok"] for f in result.report["fabrics"] if f["in_use"]] == [True]
+    assert probed(mesh) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected", "words"),
+    [
+        ({"version": "26.1"}, "jaccl-no-device", "26.2"),
+        ({"rdma": False}, "jaccl-no-device", "Recovery"),
+        ({"rdma_ports_down": ["en3"]}, "jaccl-protection-domain", "rdma_en3"),
+        ({"rdma_wedged": True}, "jaccl-protection-domain", "hangs"),
+        ({"bridge": True}, "jaccl-rtr-failed", "ifconfig bridge0 down"),
+    ],
+    ids=["old-macos", "disabled", "port-down", "wedged-driver", "bridged"],
+)
+def test_one_unready_mac_is_blamed_and_nothing_is_probed(mesh, setting, expected, words):
+    mesh.change(1, **setting)
+    result = check(mesh, "--yes")
+    assert result.blame == (expected, ["node1"]), result
+    assert words in str(result.lead)
+    assert (len(result.errors), probed(mesh)) == (1, [])
+
+
+def test_the_wheel_for_an_older_macos_links_no_jaccl(mesh):
+    wheel = f"{mesh.image.site_packages('newest')}/mlx_cpu-*/WHEEL"
+    mesh.sh(2, f"sed -i s/26_0/15_0/ {wheel}")
+    mesh.on_reset(lambda: mesh.sh(2, f"sed -i s/15_0/26_0/ {wheel}"))
+    result = check(mesh, "--only", "rdma")
+    assert result.blame == ("jaccl-no-device", ["node2"]), result
+    assert "--force-reinstall" in result.lead["fix"]
+
+
+def test_a_port_needs_an_ipv4_address(mesh):
+    mesh.sh(2, "ip -4 address flush dev en2")
+    result = check(mesh, "--only", "rdma")
+    assert result.blame == ("jaccl-rtr-failed", ["node2"]), result
+    assert "en2" in result.lead["summary"]
+
+
+def test_thunderbolt_4_is_never_told_to_enable_rdma(unbridged):
+    unbridged.change(2, thunderbolt=4, rdma=False)
+    for a, b, speed_gbps in ((0, 1, 80), (0, 2, 40), (1, 2, 40)):
+        cable(unbridged, a, b, speed_gbps)
+    result = check(unbridged, "--only", "rdma")
+    assert [(f["id"], f["hosts"]) for f in result.errors] == [("jaccl-no-device", ["node2"])]
+    assert "Thunderbolt 4" in result.lead["summary"]
+    assert "rdma_ctl enable" not in result.stdout
+
+
+def test_a_matrix_that_disagrees_with_the_cables_is_caught(mesh):
+    hosts = jaccl_hosts(mesh)
+    hosts[0]["rdma"] = [None, "rdma_en3", "rdma_en2"]
+    result = check(mesh, "--only", "rdma", hosts=hosts)
+    assert result.blame == ("cable-mismatch", ["node0"]), result
+
+
+def test_the_coordinator_must_be_reachable(mesh):
+    faults.reject_port(mesh, 0, 32323)
+    result = check(mesh, "--yes")
+    assert result.blame == ("port-unreachable", ["node0"]), result
+    assert probed(mesh) == []
+
+
+def start_jaccl_job(lab):
+    matrix = lab.new_path("devices", ".json")
+    matrix.write_text(json.dumps([host["rdma"] for host in jaccl_hosts(lab)]))
+    env = {"MLX_IBV_DEVICES": str(matrix), "MLX_JACCL_COORDINATOR": f"{lab.address(0)}:32323"}
+    return start_job(lab, env=env)
+
+
+def diagnose(lab):
+    hostfile = write_hostfile(lab, jaccl_hosts(lab), "jaccl")
+    return lab.doctor("diagnose", "--hostfile", hostfile, "--stall-seconds", 2)
+
+
+def test_still_tcp_counters_do_not_make_a_working_job_hung(mesh):
+    job = start_jaccl_job(mesh)
+    result = diagnose(mesh)
+    assert result.errors == [], result
+    assert "no TCP counter" in result.skips("progress")[0]["reason"]
+    assert job.is_advancing()
+
+
+def test_ranks_that_poll_jaccl_are_victims_of_the_one_that_does_not(mesh):
+    faults.straggle(start_jaccl_job(mesh), 1)
+    result = diagnose(mesh)
+    assert (result.lead["hosts"], result.lead["victims"]) == (["node1"], [0, 2]), result
+    assert "polling JACCL" in result.stdout
