@@ -36,7 +36,7 @@ def _node(node: NodeFacts, facts: Facts) -> NodeRow:
         host=node.host,
         reached=node.reached,
         os=node.os or None,
-        mlx=mlx.version if mlx else None,
+        mlx=node.mlx_version or None,
         os_version=node.os_version,
         hardware=node.hardware,
         memory_bytes=node.memory.total_bytes if node.memory else None,
@@ -75,7 +75,7 @@ def _fabric(fabric: Fabric, facts: Facts) -> FabricRow:
     return FabricRow(
         name=fabric.name,
         kind="thunderbolt" if fabric.backend.startswith("jaccl") else kind,
-        in_use=fabric.in_use,
+        in_use=fabric.in_use or any(run.run.purpose == "stress" for run in runs),
         addresses=tuple(stop.address for stop in fabric.stops if stop.address),
         rtt_ms=round(median(rtts), 3) if rtts else None,
         all_sum=all_sum,

@@ -1,5 +1,6 @@
 """The report's rows for ranks, their stacks, and runs of `stress`."""
 
+import math
 import shlex
 from collections import Counter
 
@@ -7,7 +8,7 @@ from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.probes import Probe
 from ringdoctor.facts.ranks import Activity, Rank
-from ringdoctor.knowledge.frames import Doing
+from ringdoctor.knowledge.frames import WORKERS, Doing
 from ringdoctor.parse.probes import Shape
 from ringdoctor.parse.stacks import Dump
 from ringdoctor.report.model import ProcessRow, StackGroup, StressRow
@@ -15,7 +16,7 @@ from ringdoctor.rules.common import grouped
 from ringdoctor.text import clip, plain
 
 _FRAMES_SHOWN = 6
-_UNTELLING = (Doing.OTHER, Doing.STREAM_IDLE, Doing.WORKER_IDLE)
+_UNTELLING = (Doing.OTHER, Doing.STREAM_IDLE, *WORKERS)
 
 
 def processes(facts: Facts) -> list[ProcessRow]:
@@ -50,7 +51,7 @@ def stacks(facts: Facts) -> list[StackGroup]:
         (rank.label, rank.number, rank.dump, rank.python_line)
         for job in facts.jobs
         for rank in job.live
-        if rank.dump
+        if rank.dump and rank.activity is not Activity.STOPPED
     ]
     dumps += [(t.name, t.rank, d, d.python_line) for t in facts.files for d in t.dumps if d.is_mlx]
     alike = grouped({n: (_threads(dump), line) for n, (_, _, dump, line) in enumerate(dumps)})
@@ -128,5 +129,6 @@ def _reproduce(facts: Facts, probe: Probe, shape: Shape) -> str:
         argv += ["--fabric", probe.run.fabric]
     argv += ["--rows", str(shape.rows), "--dim", str(shape.dim), "--layers", str(shape.layers)]
     argv += ["--scalar-allsum" if shape.scalar_allsum else "--no-scalar-allsum"]
+    argv += ["--max-seconds", f"{math.ceil(shape.max_s)}"]
     argv += ["--idle-after-barrier", f"{shape.idle_s:g}"] if shape.idle_s else []
     return shlex.join([*argv, *(["--fast-synch"] if probe.run.fast_synch else [])])

@@ -1,6 +1,7 @@
 """Handing a run's results over: on stdout, as reports and as a bundle."""
 
 import os
+import re
 import shlex
 import sys
 import time
@@ -23,11 +24,17 @@ from ringdoctor.report.model import Report
 from ringdoctor.text import plain
 
 _FORMATS = (".md", ".html")
+_OUTPUT_OPTION = re.compile(
+    r" --(?:json|redact|overwrite|(?:save|report)[ =](?:'[^']*'|\S+))(?= |$)"
+)
 
 
 def blank_evidence(command: str) -> Evidence:
     words = [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]]
-    invocation = without_secrets(shlex.join(["ringdoctor", *words]))
+    # A reader who runs it again has no use for where this run's output went.
+    ours = words.index("--") if "--" in words else len(words)
+    line = _OUTPUT_OPTION.sub("", shlex.join(["ringdoctor", *words[:ours]]))
+    invocation = without_secrets(f"{line} {shlex.join(words[ours:])}".strip())
     return Evidence(command, invocation, time.strftime("%Y-%m-%dT%H:%M:%S%z"))
 
 

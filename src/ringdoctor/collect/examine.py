@@ -51,7 +51,7 @@ class Observer:
         if node.os:
             asked = inventory.ask_interfaces(node)
             self.discover(node, also)
-            node.record(*asked)
+            node.record(*asked, *ranks.ask_release(node, self.mlx_processes(node.host)))
 
     def discover(self, node: Node, also: Sequence[int] = ()) -> None:
         if node.os:

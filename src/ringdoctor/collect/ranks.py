@@ -209,3 +209,15 @@ def ask_crash_reports(node: Node) -> list[Asked]:
         max_age_s=_RECENT_S,
     )
     return [own, panics]
+
+
+def ask_release(node: Node, listed: Sequence[Process]) -> list[Asked]:
+    """The version of the MLX that ranks have loaded, without starting an interpreter."""
+    process = next((process for process in listed if process.library), None)
+    if process is None:
+        return []
+    header = os.path.join(
+        os.path.dirname(os.path.dirname(process.library)), "include/mlx/version.h"
+    )
+    numbers = r"MLX_VERSION_(?:MAJOR|MINOR|PATCH) +(\d+)"
+    return [node.read("mlx-release", files=[_path_for(node, process, header)], keep=numbers)]

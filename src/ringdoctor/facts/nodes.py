@@ -130,6 +130,13 @@ class NodeFacts:
         except (ValueError, RecursionError):
             return None
 
+    @cached_property
+    def mlx_version(self) -> str:
+        """Of the ranks that run here, else of the interpreter that was found."""
+        header = self.captures.get(self.host, "mlx-release")
+        loaded = ".".join("".join(header.files.values()).split()) if header else ""
+        return loaded or (self.mlx.version if self.mlx else "")
+
     @property
     def has_mlx(self) -> bool:
         return bool(self.mlx and self.mlx.version)

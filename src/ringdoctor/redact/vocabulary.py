@@ -12,7 +12,8 @@ TOOL_SOURCES = frozenset(
         """uname sw_vers sysctl vm_stat meminfo pmset firewall thunderbolt ifconfig networksetup
         ip-addr sysfs-net route ip-route arp ip-neigh rdma_ctl ibv_devices ibv_devinfo ioreg
         powermetrics nvidia-smi gpu-clients canary canary-clients listen dial probe probe-run
-        examination threads ps-threads ps-states ss ss-listen lsof lsof-listen netstat nettop""",
+        examination mlx-release log-size
+        threads ps-threads ps-states ss ss-listen lsof lsof-listen netstat nettop""",
     )
 )
 

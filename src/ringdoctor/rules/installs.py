@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 from ringdoctor.environment import FAST_SYNCH, TUNING, fast_synch_on
 from ringdoctor.facts.facts import Facts
+from ringdoctor.knowledge.releases import FIRST_TO_RAISE, JACCL_RACE
 from ringdoctor.parse.mlx_info import MlxInfo
 from ringdoctor.parse.system import version_tuple
 from ringdoctor.report.model import Finding
 from ringdoctor.rules.common import finding, grouped, odd_ones, on_host, quote, ranks_on
 from ringdoctor.text import listing
-
-_FIRST_TO_RAISE = (0, 32, 1)
-_JACCL_RACE = (0, 31, 2)
 
 
 def _installs(facts: Facts) -> dict[str, MlxInfo]:
@@ -85,8 +83,8 @@ def libmlx_mismatch(facts: Facts) -> Iterator[Finding]:
 def known_bad_versions(facts: Facts) -> Iterator[Finding]:
     versions = {host: info.version for host, info in _installs(facts).items()}
     for version, hosts in grouped(versions).items():
-        if () < (release := version_tuple(version)[:3]) < _FIRST_TO_RAISE:
-            race = ", and its JACCL can give wrong sums" if release == _JACCL_RACE else ""
+        if () < (release := version_tuple(version)[:3]) < FIRST_TO_RAISE:
+            race = ", and its JACCL can give wrong sums" if release == JACCL_RACE else ""
             summary = f"MLX {version} hangs silently when a peer is lost{race}"
             yield finding("known-bad-version", summary, "info", hosts=hosts)
 

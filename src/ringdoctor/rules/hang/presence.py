@@ -3,7 +3,9 @@
 from ringdoctor.facts.jobs import STALL_PROOF_S, Absent
 from ringdoctor.facts.ranks import Activity
 from ringdoctor.facts.remains import find_remains
-from ringdoctor.parse.sockets import CLOSE_WAIT
+from ringdoctor.knowledge.releases import FIRST_TO_RAISE
+from ringdoctor.parse.sockets import CLOSE_WAIT, ESTABLISHED
+from ringdoctor.parse.system import version_tuple
 from ringdoctor.report.model import Finding, Quote
 from ringdoctor.rules.common import on_host, quote
 from ringdoctor.rules.hang.case import ASK_FOR_LOG, Case, agreeing, names
@@ -31,6 +33,11 @@ def died(case: Case) -> Finding | None:
     gone = [absent for absent in job.absent if absent.searched]
     if not gone:
         return _died_elsewhere(case)
+    numbers = {absent.number for absent in gone}
+    ends = [end for rank in job.live for end in rank.ends if rank.neighbour(end.side) in numbers]
+    if any(end.socket.state == ESTABLISHED for end in ends) and (job.quiet_s or 0) < STALL_PROOF_S:
+        # Either the news is on its way or the link was cut first, and a moment will tell.
+        return None
     evidence = [quote(a.host, "processes", f"no process is rank {a.number}") for a in gone[:3]]
     evidence += _closed_ends(case)
     # From MLX 0.32.1 one death spreads: each neighbour raises and exits in turn.
@@ -55,14 +62,22 @@ def died(case: Case) -> Finding | None:
         summary = f"{names(gone)} are gone, and nothing shows which went first"
         return case.verdict("rank-died", summary, [], "error", "likely", evidence, ASK_FOR_LOG)
     others = [absent for absent in gone if absent is not first[0]]
+    may_have_raised = _raises(case) and not (case.texts_by(first[0]) or case.facts.files)
     followed = f", and {names(others)} followed it" if others else ""
     return case.verdict(
         "rank-died",
         f"{first[0].label} is gone{followed}",
         first,
-        confidence="likely" if others or not case.blocked else "confirmed",
+        confidence="likely" if others or may_have_raised or not case.blocked else "confirmed",
         evidence=evidence,
+        fix=f"It may have raised because a socket failed. {ASK_FOR_LOG}" if may_have_raised else "",
     )
+
+
+def _raises(case: Case) -> bool:
+    versions = [case.facts.nodes[rank.host].mlx_version for rank in case.job.live]
+    old = any(() < version_tuple(version) < FIRST_TO_RAISE for version in versions)
+    return case.job.backend == "ring" and not old
 
 
 def _is_fatal(case: Case, gone: list[Absent]) -> bool:
