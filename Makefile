@@ -1,7 +1,7 @@
 PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench docs picture
 
 .venv/installed: pyproject.toml
 	test -n "$(PYTHON)"
@@ -31,3 +31,6 @@ bench: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python scripts/generate_docs.py
+
+picture: .venv/installed-dev
+	PYTHONPATH=. $(BIN)/python scripts/draw_diagnosis.py

@@ -38,6 +38,8 @@ class Plan:
     hostfiles: Mapping[int, Ring] = field(default_factory=dict)
     steps: int | None = None
     user: str | None = None
+    # It takes the job's directory, and keeps the pid and steps files there.
+    program: Path = WORKLOAD
 
 
 class Job:
@@ -67,7 +69,7 @@ class Job:
         argv += ["--starting-port", self.plan.port, "--connections-per-ip", self.plan.connections]
         for name, value in self.plan.env.items():
             argv += ["--env", f"{name}={value}"]
-        return list(map(str, [*argv, "--", self.lab.python, WORKLOAD, self.dir]))
+        return list(map(str, [*argv, "--", self.lab.python, self.plan.program, self.dir]))
 
     @property
     def launcher_pid(self) -> int | None:
@@ -167,7 +169,7 @@ class Job:
         with self.file("stderr", rank).open("w") as stderr:
             self.lab.spawn(
                 self.nodes[rank],
-                [self.lab.python, WORKLOAD, self.dir],
+                [self.lab.python, self.plan.program, self.dir],
                 env={"MLX_RANK": str(rank), "MLX_HOSTFILE": str(ring), **self.plan.env},
                 user=self.plan.user or self.lab.user,
                 stdout=subprocess.DEVNULL,

@@ -3,6 +3,7 @@
 import random
 import time
 from dataclasses import dataclass
+from itertools import count
 
 from tests.lab import faults
 from tests.lab.cluster import Lab, Result
@@ -95,13 +96,9 @@ def _bad_start(lab: Lab, trial: Trial) -> dict:
     if trial.fault == "ring-init-stuck":
         return {"only": [rank for rank in range(trial.size) if rank != trial.culprit]}
     # The culprit believes that it is on the other fabric.
-    ring = [
-        [
-            f"{lab.address(rank, int(rank == trial.culprit))}:{trial.port + rank * trial.connections + n}"
-            for n in range(trial.connections)
-        ]
-        for rank in range(trial.size)
-    ]
+    addresses = [lab.address(rank, int(rank == trial.culprit)) for rank in range(trial.size)]
+    ports = count(trial.port)
+    ring = [[f"{address}:{next(ports)}" for _ in range(trial.connections)] for address in addresses]
     return {"hostfiles": {trial.culprit: ring}}
 
 

@@ -130,7 +130,8 @@ def test_nodes_need_no_writable_disk(lab):
 
 
 def test_a_skewed_clock_changes_nothing(lab):
-    skew = "import time; time.time = lambda real=time.time: real() - 86400; time.monotonic = lambda real=time.monotonic: real() + 1e6"
+    skew = "import time; time.time = lambda real=time.time: real() - 86400; "
+    skew += "time.monotonic = lambda real=time.monotonic: real() + 1e6"
     python = lab.new_path("skewed-python")
     python.write_text(f'#!/bin/sh\ncode="$5"; exec {lab.python} -I -S -B -c "{skew}; $code" "$6"\n')
     python.chmod(0o755)

@@ -140,7 +140,7 @@ def watch(
     log: Logs = None,
     stall_seconds: StallSeconds = 30,
     interval: Annotated[
-        float | None, seconds("--interval", "Between polls. Default: 2 at most.", 0.05)
+        float | None, seconds("--interval", "Between polls. Default: 2 at most.", 0.001)
     ] = None,
     keep_going: Annotated[bool, switch("--keep-going", "Stay on after an alarm.")] = False,
     on_hang: Annotated[
@@ -261,8 +261,9 @@ def findings(
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
+    # Each of these drains the probes as Ctrl-C does. nohup is respected.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="ringdoctor")

@@ -13,7 +13,7 @@ from ringdoctor.text import byte_size
 _ROWS_SHOWN = 24
 
 
-def snapshot_of(facts: Facts, hung: bool, alarms: int) -> Snapshot:
+def snapshot_of(facts: Facts, hung: bool, alarms: int, polls: int) -> Snapshot:
     return Snapshot(
         time_s=time.time(),
         reached={host: node.reached for host, node in facts.nodes.items()},
@@ -25,6 +25,7 @@ def snapshot_of(facts: Facts, hung: bool, alarms: int) -> Snapshot:
         stall_s=max((job.stall_s for job in facts.jobs if job.is_stalled), default=0.0),
         hung=hung,
         alarms=alarms,
+        polls=polls,
     )
 
 

@@ -62,8 +62,8 @@ def refuse_absurd(shape: Shape, ranks: int) -> None:
     needed = shape.message_bytes // shape.rows * shape.dim + 4 * (ranks + 2) * shape.message_bytes
     if needed > MAX_PROBE_BYTES:
         raise InputError(
-            f"--rows {shape.rows} and --dim {shape.dim} would take {byte_size(needed)} on each "
-            f"rank; the limit is {byte_size(MAX_PROBE_BYTES)}"
+            f"--rows {shape.rows} and --dim {shape.dim} would take too much memory; for each "
+            f"rank the limit is {byte_size(MAX_PROBE_BYTES)}"
         )
 
 

@@ -61,7 +61,7 @@ class Watch:
         self._poller = Poller(self._observer, operator.tell)
         self._hung = self._seen_job = self._warned = False
         self._next_look_s = 0.0
-        self._looks = 0
+        self._looks = self._polls = 0
         # When a log last showed progress, for a backend with no counters.
         self._logged_s: float | None = None
 
@@ -92,6 +92,7 @@ class Watch:
         """Whether the job may still be alive."""
         self._observer.state_terms(self._terms())
         facts = self._poller.poll()
+        self._polls += 1
         jobs = [job for job in facts.jobs if job.live]
         self._seen_job = self._seen_job or bool(jobs)
         if any(job.moved and job.backend != "ring" for job in jobs):
@@ -110,7 +111,7 @@ class Watch:
             self._looks, self._next_look_s = 0, 0.0
         elif not self._hung and time.monotonic() >= self._next_look_s:
             self._look_closer(facts)
-        snapshot = snapshot_of(facts, self._hung, self.alarms)
+        snapshot = snapshot_of(facts, self._hung, self.alarms, self._polls)
         self._on_poll(snapshot)
         if not self._wrapped:
             self._operator.say("Watching" if jobs else "Waiting for a job", table_of(snapshot))
@@ -182,5 +183,5 @@ class Watch:
         evidence, failed = self._examined(exit_status)
         if failed:
             self._alarm(evidence)
-            self._on_poll(snapshot_of(Facts(evidence), self._hung, self.alarms))
+            self._on_poll(snapshot_of(Facts(evidence), self._hung, self.alarms, self._polls))
         return None if failed else evidence

@@ -25,6 +25,7 @@ class Snapshot:
     stall_s: float
     hung: bool
     alarms: int
+    polls: int
 
 
 def render(snapshot: Snapshot) -> str:
@@ -39,6 +40,7 @@ def render(snapshot: Snapshot) -> str:
     families = (
         _family("hung", "1 while an alarm stands.", [({}, snapshot.hung)]),
         _family("alarms_total", "Alarms since watch began.", [({}, snapshot.alarms)]),
+        _family("polls_total", "Polls since watch began.", [({}, snapshot.polls)]),
         _family("stall_seconds", "How long ranks have waited.", [({}, snapshot.stall_s)]),
         _family("last_poll_timestamp_seconds", "When this was written.", [({}, snapshot.time_s)]),
         _family(

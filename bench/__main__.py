@@ -1,0 +1,52 @@
+"""python -m bench [PART...] prints the tables of docs/benchmarks.md. It needs the lab."""
+
+import argparse
+import sys
+
+from bench import campaign, cluster_speed, local_speed
+from tests.lab import trials
+from tests.lab.installed import lab_unavailable
+
+SPEED = {
+    "check": cluster_speed.whole_check,
+    "diagnose": cluster_speed.hung_ranks,
+    "nodes": cluster_speed.many_nodes,
+    "ranks": local_speed.many_ranks,
+    "help": local_speed.help_text,
+    "bandwidth": cluster_speed.bandwidth,
+    "logs": local_speed.large_logs,
+    "watch": cluster_speed.watching,
+}
+PARTS = [*SPEED, "faults", "healthy", "mlx-lm"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    # Seeds below this one are for tuning the rules.
+    parser.add_argument("--seed", type=int, default=10_000)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--healthy", type=int, default=100)
+    given = parser.parse_args()
+    parts = given.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    if reason := lab_unavailable():
+        sys.exit(reason)
+    if SPEED.keys() & parts:
+        print("| Work | Result | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    for row in (row for name in parts if name in SPEED for row in SPEED[name]()):
+        print(row, flush=True)
+    healthy_seed = given.seed + given.faults
+    campaigns = {
+        "faults": campaign.drawn(range(given.seed, healthy_seed), trials.FAULTS),
+        "healthy": campaign.drawn(
+            range(healthy_seed, healthy_seed + given.healthy), trials.HEALTHY
+        ),
+        "mlx-lm": campaign.with_mlx_lm(),
+    }
+    for name in filter(campaigns.__contains__, parts):
+        print(f"\n{name}\n\n{campaign.confusion_table(list(campaigns[name]))}", flush=True)
+
+
+main()

@@ -1,0 +1,55 @@
+"""When a stall becomes an error, on synthetic evidence whose clock the test sets."""
+
+import pytest
+
+from ringdoctor.analysis import analyse
+from tests.synthetic import Scene, evidence_of
+
+
+def outcome(**scene):
+    report = analyse(evidence_of(Scene(**scene)))
+    return report.status, [(f.id, f.severity, f.ranks) for f in report.findings]
+
+
+@pytest.mark.parametrize(
+    ("scene", "severity"),
+    [
+        ({"asleep": {2}, "quiet_s": 5}, "warning"),
+        ({"asleep": {2}, "quiet_s": 31}, "error"),
+        ({"computing": {2}, "quiet_s": 290}, "warning"),
+        ({"computing": {2}, "quiet_s": 301}, "error"),
+        ({"asleep": {2}, "quiet_s": 5, "stall_seconds": 4}, "error"),
+    ],
+)
+def test_a_computing_suspect_is_given_ten_times_as_long(scene, severity):
+    assert outcome(**scene) == ("problems", [("straggler", severity, (2,))])
+
+
+def test_a_closed_cycle_is_an_error_at_once_and_blames_nobody_without_evidence():
+    assert outcome(quiet_s=3) == ("problems", [("collective-mismatch", "error", ())])
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [{"moving": True, "computing": {1}}, {"asleep": {0, 1, 2, 3}}, {"asleep": {2}, "quiet_s": 0.5}],
+    ids=["bytes move", "nobody waits", "too short to be a stall"],
+)
+def test_near_misses_stay_quiet(scene):
+    assert outcome(**scene) == ("healthy", [])
+
+
+def test_a_reused_pid_is_a_rank_that_is_gone():
+    assert outcome(reused={1}) == ("problems", [("rank-died", "error", (1,))])
+
+
+def test_without_socket_counters_nothing_is_called_healthy():
+    report = analyse(evidence_of(Scene(without_ss=True)))
+
+    assert (report.status, report.findings) == ("incomplete", [])
+    assert any("install iproute2" in skip.reason for skip in report.skipped)
+
+
+def test_the_culprit_among_a_thousand_ranks_is_found_and_the_rest_are_victims():
+    (finding,) = analyse(evidence_of(Scene(size=1024, asleep={700}))).findings
+
+    assert (finding.hosts, finding.ranks, len(finding.victims)) == (("n700",), (700,), 1023)

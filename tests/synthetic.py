@@ -1,0 +1,96 @@
+"""Evidence of a Linux job of any size, written in the formats of /proc and ss. It is synthetic."""
+
+import json
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ringdoctor.cluster.hostfile import LaunchFlags, parse_cluster
+from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.facts.examination import Examination
+
+PID = 700
+_STARTED_TICKS = 5000
+
+
+@dataclass
+class Scene:
+    """Every rank polls a socket, except where a field says otherwise."""
+
+    size: int = 4
+    quiet_s: float = 60
+    asleep: set = field(default_factory=set)
+    computing: set = field(default_factory=set)
+    # Ranks whose pid belongs to another process by the second reading.
+    reused: set = field(default_factory=set)
+    moving: bool = False
+    without_ss: bool = False
+    stall_seconds: float = 30
+
+
+def address(rank):
+    return f"10.7.{rank // 250}.{rank % 250 + 1}"
+
+
+def _stat(number, state, user_ticks, system_ticks, started=_STARTED_TICKS):
+    fields = [state, 1, *[0] * 9, user_ticks, system_ticks, *[0] * 6, started]
+    return f"{number} (python) {' '.join(map(str, fields))}"
+
+
+def _threads(scene, rank, moment):
+    busy = 100 * (moment + 1)
+    started = _STARTED_TICKS + 900 * (moment and rank in scene.reused)
+    stats = [_stat(PID + n, "S", 5, 5, started) for n in range(6)]
+    if rank in scene.computing:
+        stats[1] = _stat(PID + 1, "R", busy, 0)
+    elif rank not in scene.asleep:
+        stats[4] = _stat(PID + 4, "R", busy // 4, busy)
+    files = {f"/proc/{PID}/task/{PID + n}/stat": stat for n, stat in enumerate(stats)}
+    return files | {f"/proc/{PID}/fd/{3 + n}": f"socket:[{11 + n}]" for n in range(2)}
+
+
+def _sockets(scene, rank, moment):
+    left, right = (rank - 1) % scene.size, (rank + 1) % scene.size
+    count = 90000 + 4096 * moment * scene.moving
+    idle_ms = 0 if scene.moving else int((scene.quiet_s + moment) * 1000)
+    unread = 4096 * (rank in scene.asleep | scene.computing and len(scene.asleep) < scene.size)
+    info = f"rto:200 bytes_acked:{count} bytes_received:{count} lastsnd:{idle_ms} lastrcv:{idle_ms}"
+    own = address(rank)
+    return (
+        "State Recv-Q Send-Q Local Address:Port Peer Address:Port\n"
+        f"ESTAB 0 0 {own}:{32323 + rank} {address(left)}:50000 ino:11\n\t {info}\n"
+        f"ESTAB {unread} 0 {own}:50000 {address(right)}:{32323 + right} ino:12\n\t {info}\n"
+    )
+
+
+def evidence_of(scene):
+    hosts = [{"ssh": f"n{rank}", "ips": [address(rank)]} for rank in range(scene.size)]
+    ring = json.dumps([[f"{address(rank)}:{32323 + rank}"] for rank in range(scene.size)])
+    terms = msgspec.json.encode(Examination(scene.stall_seconds)).decode()
+    captures = [Capture("", "examination", text=terms)]
+    for rank in range(scene.size):
+        host = f"n{rank}"
+        greeting = json.dumps({"hostname": host, "python": "/usr/bin/python3", "env": {}})
+        process = {
+            "/proc/uptime": "900.0 100.0",
+            f"/proc/{PID}/stat": _stat(PID, "S", 5, 5),
+            f"/proc/{PID}/cmdline": "python train.py",
+            f"/proc/{PID}/maps": "/venv/mlx/lib/libmlx.so",
+            f"/proc/{PID}/environ": f"MLX_RANK={rank}\nMLX_HOSTFILE=/tmp/ring.json",
+        }
+        captures += [
+            Capture(host, "connection", "reached", text=greeting),
+            Capture(host, "uname", text="Linux 6.8.0 x86_64"),
+            Capture(host, "proc", files=process),
+            Capture(host, "group-file", str(PID), files={"/tmp/ring.json": ring}),
+        ]
+        for moment in range(2):
+            when = {"key": str(moment), "time_s": 1.0 + moment}
+            captures.append(Capture(host, "threads", files=_threads(scene, rank, moment), **when))
+            if scene.without_ss:
+                missing = {"command": "ss", "status": None, "error": "it is not installed"}
+                captures.append(Capture(host, "ss", **missing, **when))
+            else:
+                captures.append(Capture(host, "ss", text=_sockets(scene, rank, moment), **when))
+    cluster = parse_cluster(hosts, "hosts.json", LaunchFlags())
+    return Evidence("diagnose", cluster=cluster, captures=captures)
