@@ -3,11 +3,12 @@
 import contextlib
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.lab.cluster import Lab, Mac
-from tests.lab.installed import is_installed, lab_unavailable
+from tests.lab.installed import is_installed, lab_unavailable, system_tool
 
 
 def _skip_or_fail(reason: str) -> None:
@@ -37,6 +38,8 @@ def running_labs(needs_lab):
                         pytest.skip("needs scripts/install-lab --with-mlx-lm")
                     if not is_installed(release):
                         _skip_or_fail(f"MLX {release} is missing: run scripts/install-lab")
+                if lab.gpus and not (system_tool("g++") and find_spec("pystack")):
+                    _skip_or_fail("stand-in Macs and GPUs need g++ and pystack")
                 labs[key] = resources.enter_context(lab)
             return labs[key]
 
