@@ -14,7 +14,7 @@ _COMPLAINTS = (
     ("unknown-name", r"Could not resolve hostname|open failed: .*(?:not known|name resolution)"),
     ("timeout", r"timed out|Timeout, server"),
     ("unreachable", r"Connection refused|No route to host|Network is unreachable|Host is down"),
-    ("turned-away", r"kex_exchange_identification|Connection (?:closed|reset) by"),
+    ("turned-away", r"kex_exchange_identification|banner exchange|Connection (?:closed|reset) by"),
 )
 
 
