@@ -18,6 +18,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	scripts/install-lab
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest
 
 lint: .venv/installed-dev
@@ -27,6 +28,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	scripts/install-lab --with-mlx-lm
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench
 
 docs: .venv/installed-dev

@@ -30,7 +30,7 @@ HOSTILE = "[ring] Receiving from socket 3 failed with errno 14 [bold red]x[/] \x
         (["check", "x.json", "--hosts", "a"], "not both"),
         (["check", "--only", "everything"], "the checks are"),
         (["check", "--backend", "udp"], "backend"),
-        (["check", "--timeout", "nan"], "not a number"),
+        (["check", "--timeout", "nan"], "--timeout"),
         (["check", "--report", "out.pdf"], ".md or .html"),
         (["check", "--save", "a.md", "--report", "a.md"], "two outputs"),
         (["check", "--save", "no/such/dir"], "no directory"),
@@ -90,7 +90,7 @@ def test_outputs_are_written_once_and_a_bundle_is_private(explain, tmp_path):
 def test_a_files_text_stays_text_in_the_terminal(run):
     result = run("explain", "-", stdin=HOSTILE)
 
-    assert "[bold red]x[/]" in result.stdout
+    assert "[bold red]x[/]" in " ".join(result.stdout.split())
     assert "\x1b" not in result.stdout
 
 

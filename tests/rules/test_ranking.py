@@ -3,6 +3,7 @@ from pathlib import Path
 
 import ringdoctor
 from ringdoctor.knowledge.catalog import CATALOG
+from ringdoctor.knowledge.frames import CRASH_FRAMES
 from ringdoctor.knowledge.messages import MESSAGES
 from ringdoctor.rules.common import finding, on_host
 from ringdoctor.rules.ranking import ranked
@@ -48,7 +49,7 @@ def test_every_id_in_the_rules_is_in_the_catalog_and_every_entry_is_used():
     package = Path(ringdoctor.__file__).parent
     source = "".join(path.read_text() for path in package.glob("rules/**/*.py"))
     called = set(re.findall(r'(?:finding|verdict)\(\s*"([a-z-]+)"', source))
-    messages = {message.id for message in MESSAGES}
+    messages = {message.id for message in MESSAGES} | {id for id, _ in CRASH_FRAMES}
 
     assert called | messages | {id for k in CATALOG.values() for id in k.explains} <= set(CATALOG)
     assert [id for id in CATALOG if f'"{id}"' not in source and id not in messages] == []
