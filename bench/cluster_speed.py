@@ -34,7 +34,7 @@ def _ssh(lab: Lab, host: str, *command: object) -> subprocess.Popen:
 
 
 def whole_check() -> Iterator[Row]:
-    with Lab() as lab:
+    with Lab(default_kex=True) as lab:
         hostfile, results = lab.hostfile(), []
         ours, theirs = paired(
             lambda: timed(lambda: results.append(lab.doctor("check", hostfile, "--strict"))),
@@ -55,7 +55,7 @@ def whole_check() -> Iterator[Row]:
 
 
 def hung_ranks() -> Iterator[Row]:
-    with Lab() as lab:
+    with Lab(default_kex=True) as lab:
         job = start_job(lab)
         faults.straggle(job, 2)
         time.sleep(31)
@@ -77,7 +77,7 @@ def hung_ranks() -> Iterator[Row]:
 
 
 def many_nodes() -> Iterator[Row]:
-    with Lab(64) as lab:
+    with Lab(64, default_kex=True) as lab:
         peaks: dict[int, float] = {}
 
         def check(size: int) -> float:

@@ -9,6 +9,10 @@ from ringdoctor.environment import assignments, fast_synch_on, without_secrets
         ("env HF_TOKEN=hush MLX_RANK=1 python", "env HF_TOKEN=… MLX_RANK=1 python"),
         ("serve --api-key hush --Password=hush", "serve --api-key … --Password=…"),
         ("load https://op:hush@example.org/m", "load https://…@example.org/m"),
+        ("x --env hf_token=hush --env 'AUTH=Bearer hush'", "x --env hf_token=… --env 'AUTH=…'"),
+        ("x --api-keys hush --password 'a hush' -v", "x --api-keys … --password … -v"),
+        ("watch --on-hang 'curl example.org/hush' --rows=2", "watch --on-hang … --rows=2"),
+        ("load example.org/m?token=hush", "load example.org/m?token=…"),
         ("generate --max-tokens 9 --hosts op@a", "generate --max-tokens 9 --hosts op@a"),
     ],
 )

@@ -37,8 +37,11 @@ PLACEMENT = (
 )
 ALLOWED = (*TUNING, *PLACEMENT, "EXO_HOME", "XDG_CACHE_HOME")
 
-_ASSIGNMENT = re.compile(r"\b([A-Z_][A-Z0-9_]*)=\S+")
-_SECRET_FLAG = re.compile(r"(?i)(--?[\w-]{0,40}(?:key|token|secret|password)[ =])\S+")
+# A value may be quoted, or sit in a quoted word, and then it can hold spaces.
+_ASSIGNMENT = re.compile(r"(?<=')([A-Za-z_]\w*)=[^']*|(?<![\w-])([A-Za-z_]\w*)=\S+")
+_SECRET_FLAG = re.compile(
+    r"(?i)(--?[\w-]{0,40}(?:keys?|token|secrets?|password|on-hang)[ =])(?:(?:'[^']*'|\"'\")+|\S+)"
+)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/@]+@")
 
 
@@ -49,7 +52,9 @@ def assignments(pairs: Iterable[str]) -> dict[str, str]:
 
 def without_secrets(command_line: str) -> str:
     command_line = _URL_CREDENTIALS.sub("…@", _SECRET_FLAG.sub(r"\1…", command_line))
-    return _ASSIGNMENT.sub(lambda m: m[0] if m[1] in ALLOWED else f"{m[1]}=…", command_line)
+    return _ASSIGNMENT.sub(
+        lambda m: m[0] if (name := m[1] or m[2]) in ALLOWED else f"{name}=…", command_line
+    )
 
 
 def fast_synch_on(value: str | None) -> bool:

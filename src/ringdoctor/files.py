@@ -1,7 +1,6 @@
 """Reading and writing the user's files: bounded, and whole or not at all."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ _SNIFFED_BYTES = 4096
 @contextmanager
 def opened(name: str) -> Iterator[BinaryIO]:
     try:
-        source = sys.stdin.fileno() if name == STDIN else name
+        source = 0 if name == STDIN else name
         with open(source, "rb", closefd=name != STDIN) as stream:
             yield stream
     except OSError as error:

@@ -48,7 +48,9 @@ class Lab:
         user: str = "root",
         macs: Mapping[int, Mac] | None = None,
         gpus: Mapping[int, Gpu] | None = None,
+        default_kex: bool = False,
     ) -> None:
+        self._default_kex = default_kex
         self.hosts = [f"node{index}" for index in range(nodes)]
         self.fabrics = fabrics
         self.user = user
@@ -196,7 +198,7 @@ class Lab:
         nodes = range(len(self.hosts))
         managed = {self.hosts[node]: self.management_address(node) for node in nodes}
         addresses = [self.address(node, fabric) for node in nodes for fabric in range(self.fabrics)]
-        self.image.write_ssh_files([*managed, *managed.values(), *addresses])
+        self.image.write_ssh_files([*managed, *managed.values(), *addresses], self._default_kex)
         self.hub_machine = self._start(resources, self.image.base("hub", managed), SYSTEM_PATH)
         for node in nodes:
             self.machines.append(self._start(resources, *self._node_image(node)))

@@ -11,6 +11,8 @@ from tests.lab.installed import CONTROLLER_BIN, REPOSITORY, mlx_environment, sys
 from tests.lab.machine import SYSTEM_PATH, USER_ID
 
 Step = tuple
+# OpenSSH's default exchange costs each login a fifth of a second.
+_QUICK_KEX = "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n"
 
 
 class Image:
@@ -29,7 +31,7 @@ class Image:
         for path in (self.home, self.venv, self.proc, self.scratch, self.keys):
             path.mkdir()
 
-    def write_ssh_files(self, names: Sequence[str]) -> None:
+    def write_ssh_files(self, names: Sequence[str], default_kex: bool) -> None:
         for key in ("host", "user"):
             make_key(self.keys / key)
         host_key = (self.keys / "host.pub").read_text()
@@ -47,8 +49,7 @@ class Image:
             f"AuthorizedKeysFile {self.keys}/user.pub\n"
             "StrictModes no\nUsePAM no\nPidFile none\nAddressFamily inet\n"
             "PasswordAuthentication no\nPrintMotd no\nPrintLastLog no\n"
-            # The default exchange costs each login a fifth of a second.
-            "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n"
+            + ("" if default_kex else _QUICK_KEX)
         )
 
     def base(self, name: str, addresses: Mapping[str, str], shell: str = "bash") -> list[Step]:

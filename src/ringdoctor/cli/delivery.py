@@ -46,7 +46,7 @@ class Delivery:
         self.bundle_path = options.save
         self._claimed: set[Path] = set()
         self._written: set[Path] = set()
-        self._failed = False
+        self.failed = False
         for path in options.report or ():
             if path.suffix.lower() not in _FORMATS:
                 raise InputError(f"--report {path}: the name must end in .md or .html")
@@ -80,7 +80,7 @@ class Delivery:
         evidence = self._shareable(evidence)
         report = analyse(evidence)
         if self._save(evidence):
-            report.bundle = str(self.bundle_path)
+            report.bundle = plain(str(self.bundle_path))
         for path in self.options.report or ():
             self.write(path, _rendered(report, path.suffix.lower()).encode(errors="replace"))
         if self.options.json:
@@ -92,10 +92,10 @@ class Delivery:
             stdout.draw(lambda page: terminal.show(report, page, verbose=self.options.verbose))
         return report
 
-    def finish(self, evidence: Evidence) -> int:
+    def finish(self, evidence: Evidence, *, one_line: bool = False) -> int:
         """The exit status."""
-        status = self.deliver(evidence).exit_status(strict=self.options.strict)
-        return 2 if self._failed else status
+        status = self.deliver(evidence, one_line=one_line).exit_status(strict=self.options.strict)
+        return 2 if self.failed else status
 
     def _shareable(self, evidence: Evidence) -> Evidence:
         if not self.options.redact:
@@ -115,9 +115,9 @@ class Delivery:
         try:
             writing(self.options.overwrite or path in self._written)
         except InputError as error:
-            if not self._failed:
+            if not self.failed:
                 typer.echo(f"ringdoctor: {plain(str(error))}", err=True)
-            self._failed = True
+            self.failed = True
             return False
         self._written.add(path)
         return True

@@ -87,15 +87,26 @@ def run_watch(
         terms = msgspec.structs.replace(options.terms, port=launched.first_port)
         options = replace(options, terms=terms)
     watch = wrapped = ending = None
-    with session.fleet(cluster) as fleet:
-        if command:
-            # The terminal is the job's, and with --json stdout is the report's.
-            session.progress.shown = False
-            wrapped = Wrapped(command, stdout=2 if session.delivery.options.json else 1)
-        watch = Watch(fleet, options, session.progress, alarms.on_alarm, alarms.on_poll, wrapped)
-        ending = watch.run()
-    failed = watch is not None and watch.alarms > 0
-    if ending and not failed:
-        report = session.delivery.deliver(ending, one_line=True)
-        return report.exit_status(strict=session.delivery.options.strict)
-    return 1 if failed else 128 + wrapped.ended_by if wrapped and wrapped.ended_by else 0
+    try:
+        with session.fleet(cluster) as fleet:
+            if command:
+                # The terminal is the job's, and with --json stdout is the report's.
+                session.progress.shown = False
+                wrapped = Wrapped(command, stdout=2 if session.delivery.options.json else 1)
+            watch = Watch(
+                fleet, options, session.progress, alarms.on_alarm, alarms.on_poll, wrapped
+            )
+            ending = watch.run()
+    finally:
+        # The job's output passes through us, so our own failure must not end it.
+        if wrapped and wrapped.wait(0) is None:
+            session.progress.tell("watching has failed, but the job runs on")
+            wrapped.wait(None)
+    if watch and watch.alarms:
+        return 1
+    if ending:
+        return session.delivery.finish(ending, one_line=True)
+    if wrapped and wrapped.ended_by:
+        return 128 + wrapped.ended_by
+    session.progress.tell("stopped watching; no alarm was raised")
+    return 2 if session.delivery.failed else 0

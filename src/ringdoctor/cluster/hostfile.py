@@ -146,6 +146,14 @@ def cluster_of_hosts(hosts: str, flags: LaunchFlags) -> Cluster:
     return _from_launcher(_Hostfile(entries), "", flags)
 
 
+def check_hosts(cluster: Cluster, place: str) -> None:
+    """For a cluster that comes from a bundle, and so has not been through a parser here."""
+    _check_size(len(cluster.members), 1, place)
+    for host in cluster.hosts:
+        if not _HOST.fullmatch(host):
+            raise InputError(f"{place}: {clip(host, 60)!r} is not a host name")
+
+
 def is_ipv4(text: str) -> bool:
     try:
         ipaddress.IPv4Address(text)

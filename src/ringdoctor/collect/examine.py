@@ -11,24 +11,21 @@ import msgspec
 from ringdoctor.collect import gpu, inventory, ranks
 from ringdoctor.collect.fleet import Fleet
 from ringdoctor.collect.interpreter import find_interpreter
-from ringdoctor.collect.node import Node
+from ringdoctor.collect.node import Node, clock_s
 from ringdoctor.collect.stacks import sample_ranks
 from ringdoctor.evidence import NO_HOST, Capture
 from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.facts import Facts
-from ringdoctor.facts.jobs import STALL_PROOF_S, Job
+from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.processes import may_be_rank
-from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.facts.ranks import Rank
 from ringdoctor.parse.processes import Process
-from ringdoctor.rules.hang import is_beyond_hope
+from ringdoctor.rules.hang import policy
 
 _FIRST_INTERVAL_S = 0.15
 _LONGEST_INTERVAL_S = 1.0
-# Where a stall's age is known, we wait this long at most for it to reach --stall-seconds.
-_PATIENCE_S = 5.0
-# macOS gives no age, so there the stall has to be watched, for this long at most.
-_MAC_PATIENCE_S = 60.0
-_WATCHDOG_S = 5.0
+# With no rank to date it by, a crash report this recent may be of the job that is asked about.
+_RECENT_CRASH_S = 3600.0
 
 Say = Callable[[str], None]
 _round_numbers = itertools.count()
@@ -92,7 +89,9 @@ class Observer:
             time.sleep(interval_s)
             facts = self.read()
             watched_s = time.monotonic() - started
-            unclear = [j for j in facts.jobs if not _is_clear(j, facts, watched_s, stall_seconds)]
+            unclear = [
+                j for j in facts.jobs if not policy.is_clear(j, facts, watched_s, stall_seconds)
+            ]
             if not unclear:
                 break
             if not unclear[0].moved:
@@ -115,17 +114,23 @@ class Observer:
             self._look_closer(facts, stuck, terms)
 
     def _look_closer(self, facts: Facts, stuck: Sequence[Job], terms: Examination) -> None:
-        pausing = {job: _may_pause(job, facts, terms) for job in stuck}
+        pausing = {job: policy.may_pause(job, facts, terms.stall_seconds) for job in stuck}
         on_host: dict[str, list[tuple[Job, Rank]]] = defaultdict(list)
         for job in stuck:
             for rank in job.ranks:
                 on_host[rank.host].append((job, rank))
 
+        starts = [rank.started_s for job in stuck for rank in job.ranks]
+        crashed_within_s = clock_s() - min(starts) if starts else _RECENT_CRASH_S
+
         def one(node: Node) -> None:
             here = on_host[node.host]
             asked = [a for _, rank in here for a in ranks.ask_stderr(node, rank.process)]
             asked += ranks.ask_exo_log(node, self.listed.get(node.host, ()))
-            asked += [*ranks.ask_crash_reports(node), *inventory.ask_hardware(node)]
+            asked += [
+                *ranks.ask_crash_reports(node, crashed_within_s),
+                *inventory.ask_hardware(node),
+            ]
             for may_pause in (True, False):
                 chosen = [rank for job, rank in here if pausing[job] is may_pause]
                 sample_ranks(node, chosen, may_pause=may_pause)
@@ -136,12 +141,12 @@ class Observer:
 
         self.fleet.each(lambda node: one(node) if node.os else None)
         # Sampling takes a while. A last reading shows whether the job went on meanwhile.
-        if any(not is_beyond_hope(job, facts) for job in stuck):
+        if any(not policy.is_beyond_hope(job, facts) for job in stuck):
             self.read()
 
     def _canary_if_harmless(self, node: Node, facts: Facts, terms: Examination) -> None:
         jobs = [job for job in facts.all_jobs if any(r.host == node.host for r in job.live)]
-        if any(not job.is_stalled or job.stall_s < terms.stall_seconds for job in jobs):
+        if not all(policy.has_failed(job, facts, terms.stall_seconds) for job in jobs):
             node.evidence.skip(
                 "gpu", "no canary is run beside a job that may be working", node.host
             )
@@ -149,39 +154,3 @@ class Observer:
         mlx = find_interpreter(node, self.fleet.access.python)
         if mlx and mlx.gpu:
             gpu.send_canary(node, [rank.process for job in jobs for rank in job.live])
-
-
-def _is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
-    if job.known_stall_s or not job.live or is_beyond_hope(job, facts):
-        return True
-    if job.moved:
-        # A job that has just begun to hang still drains its buffers.
-        lasting = job.backend != "ring" or all(rank.times_moved > 1 for rank in job.live)
-        return lasting or watched_s >= 2 * STALL_PROOF_S
-    if job.quiet_s is None and not job.is_joining:
-        return watched_s >= STALL_PROOF_S
-    # A ring that is forming, or ending, must be seen to stay as it is.
-    if (job.is_joining or any(a.searched for a in job.absent)) and watched_s < STALL_PROOF_S + 0.1:
-        return False
-    if not job.is_joining and (job.quiet_s or 0) < STALL_PROOF_S and watched_s < 4 * STALL_PROOF_S:
-        return False
-    on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
-    # On a Mac a fence spin looks like computing until it is sampled.
-    suspicious = (
-        job.is_stalled or job.doing(Activity.WAITING) or (on_mac and job.doing(Activity.COMPUTING))
-    )
-    remaining_s = max(stall_seconds, STALL_PROOF_S) - job.stall_s
-    patience_s = _MAC_PATIENCE_S if on_mac else _PATIENCE_S + STALL_PROOF_S
-    return not suspicious or remaining_s <= 0 or remaining_s + watched_s > patience_s
-
-
-def _may_pause(job: Job, facts: Facts, terms: Examination) -> bool:
-    """Only a proven stall may be paused, and not one that could still end well by itself."""
-    if is_beyond_hope(job, facts) or job.known_stall_s:
-        return True
-    if not job.is_stalled:
-        return False
-    all_linux = job.is_whole and not any(facts.nodes[rank.host].is_mac for rank in job.live)
-    if job.doing(Activity.COMPUTING):
-        return job.stall_s >= max(terms.stall_seconds, _WATCHDOG_S)
-    return all_linux or job.stall_s > _WATCHDOG_S

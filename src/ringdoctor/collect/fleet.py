@@ -63,6 +63,7 @@ class Fleet:
         self._agents: dict[str, AgentClient] = {}
         self._logins = threading.Semaphore(_CONCURRENT_LOGINS)
         self._closed = False
+        self._local = set(filter(is_this_machine, self.hosts))
         self._remote = _remote_transport(access)
 
     def __enter__(self) -> "Fleet":
@@ -133,7 +134,7 @@ class Fleet:
         try:
             if self._closed:
                 raise NodeError("lost", "interrupted")
-            transport = LocalTransport() if is_this_machine(host) else self._remote
+            transport = LocalTransport() if host in self._local else self._remote
             agent = self._agents[host] = AgentClient(
                 transport.open(host), self.access.ssh.timeout_s
             )

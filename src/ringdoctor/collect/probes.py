@@ -115,11 +115,12 @@ class ProbeRunner:
     def _start(self, index: int) -> None:
         rank, plan, fabric = self._ranks[index], self._plan, self._fabric
         env = {k: v for k, v in assignments(self._cluster.envs).items() if k != FAST_SYNCH}
-        unset: dict[str, str | None] = dict.fromkeys(PLACEMENT)
+        base: dict[str, str | None] = dict.fromkeys(PLACEMENT)
         group: object
         if fabric.backend == "ring":
             variable, group = "MLX_HOSTFILE", [list(map(str, s.endpoints)) for s in fabric.stops]
-            env["MLX_RING_VERBOSE"] = "1"
+            # The last rank must get from its dial to its listener before its neighbour dials.
+            base["MLX_RING_VERBOSE"] = "1" if index < len(self._ranks) - 1 else None
         else:
             variable, group = "MLX_IBV_DEVICES", [member.rdma for member in self._cluster.members]
             env["MLX_JACCL_COORDINATOR"] = str(fabric.stops[0].endpoints[0])
@@ -146,7 +147,7 @@ class ProbeRunner:
             "ring_probe",
             [arguments],
             limit_s,
-            unset | env,
+            base | env,
             lambda stream, lines: self._on_lines(rank, stream, lines),
         )
         rank.pending.future.add_done_callback(lambda _: self._on_exit(index))

@@ -8,7 +8,7 @@ from ringdoctor.collect.node import Asked, Node
 from ringdoctor.environment import ALLOWED, without_secrets
 from ringdoctor.evidence import Evidence
 from ringdoctor.facts.captures import Captures
-from ringdoctor.facts.identity import is_exo
+from ringdoctor.facts.identity import is_exo, names_exo
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.processes import find_processes, may_be_rank
 from ringdoctor.limits import MAX_OUTPUT_BYTES
@@ -17,8 +17,8 @@ from ringdoctor.parse.processes import Process, parse_ps_environments
 READING_SOURCES = ("threads", "ss", "ps-threads", "ps-states", "lsof", "netstat", "nettop")
 _NAMES = "|".join(ALLOWED)
 _COMMAND_CHARS = 400
+_PYTHON = re.compile(r"(?i)(?!\S*sh )(?:.*/)?(?:python|exo\b)")
 _LOG_TAIL_BYTES = 64 * 1024
-_RECENT_S = 6 * 3600
 _GROUP_FILES = ("JACCL_IBV_DEVICES", "MLX_IBV_DEVICES", "MLX_HOSTFILE")
 # exo's log also holds prompts, so only the lines that we read leave the node.
 _EXO_LINES = (
@@ -94,25 +94,23 @@ def _list_on_mac(node: Node, pids: set[int]) -> None:
             p for p, env in parse_ps_environments(environments.text).items() if "MLX_RANK" in env
         }
 
-    def relevant(text: str) -> str:
-        rows = re.findall(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)", text)
-        kept = [
-            (int(pid), start + _scrubbed(command))
-            for start, pid, command in rows
-            if int(pid) in pids
-            or re.match(r"(?i)(?!\S*(?:ssh|sh) )(?:.*/)?(?:python|exo\b)", command)
-        ]
-        pids.update(pid for pid, _ in kept)
-        # One row is kept whatever it is, to tell "none" from output that does not parse.
-        return "\n".join(
-            [row for _, row in kept] or [start + "…" for start, _, _ in rows[:1]] or [text]
-        )
-
-    listing.scrub = relevant
-    node.record(listing)
+    rows = re.findall(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)", listing.pending.reply().text)
+    pids |= {int(pid) for _, pid, command in rows if names_exo(command.partition(" -")[0])}
+    pythons = {int(pid) for _, pid, command in rows if _PYTHON.match(command)}
     wanted = r"(?m)^p\d+$|^f(?:2|cwd)\nn.*|^n.*/libmlx\.(?:dylib|so)$"
-    argv = ["lsof", "-nP", "-p", _joined(pids or {1}), "-Fpfn"]
-    node.record(node.run("lsof-files", argv, keep=wanted))
+    argv = ["lsof", "-nP", "-p", _joined(pids | pythons or {1}), "-Fpfn"]
+    files = node.run("lsof-files", argv, keep=wanted)
+    records = re.findall(r"(?ms)^p(\d+)$(.*?)(?=^p\d+$|\Z)", files.pending.reply().text)
+    pids |= {int(pid) for pid, opened in records if "/libmlx." in opened}
+    # Other programs are the user's own business. One bare row tells "none" from unparsed output.
+    kept = [start + _scrubbed(command) for start, pid, command in rows if int(pid) in pids]
+    listing.scrub = lambda text: "\n".join(
+        kept or [start + "…" for start, _, _ in rows[:1]] or [text]
+    )
+    files.scrub = lambda text: (
+        "".join(f"p{p}{o}" for p, o in records if int(p) in pids) if records else text
+    )
+    node.record(listing, files)
 
 
 def _scrubbed(command: str) -> str:
@@ -193,20 +191,20 @@ def ask_stderr(node: Node, process: Process, *, size_only: bool = False) -> list
     return [node.read(source, str(process.pid), files=[_literal(process.stderr)], **options)]
 
 
-def ask_crash_reports(node: Node) -> list[Asked]:
+def ask_crash_reports(node: Node, within_s: float) -> list[Asked]:
     if not node.is_mac:
         return []
     own = node.read(
         "crash-reports",
         files=["~/Library/Logs/DiagnosticReports/*.ips"],
         containing="libmlx",
-        max_age_s=_RECENT_S,
+        max_age_s=within_s,
     )
     panics = node.read(
         "panic-reports",
         files=["/Library/Logs/DiagnosticReports/*panic*"],
         keep=r"panic\(cpu.{0,300}",
-        max_age_s=_RECENT_S,
+        max_age_s=within_s,
     )
     return [own, panics]
 

@@ -8,13 +8,20 @@ from ringdoctor.collect.fleet import Fleet
 from ringdoctor.collect.hops import try_hops
 from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
 from ringdoctor.commands.operator import Operator
-from ringdoctor.commands.survey import JACCL_RISK, occupants, survey, try_gpus, why_no_probe
+from ringdoctor.commands.survey import (
+    JACCL_RISK,
+    occupants,
+    running_jobs,
+    survey,
+    try_gpus,
+    why_no_probe,
+)
 from ringdoctor.facts.fabrics import Fabric, pair_fabric
 from ringdoctor.facts.probes import SLOW_RATIO, slowdown
 from ringdoctor.parse.probes import Shape
 from ringdoctor.rules.probes import is_unexplained
 
-_FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.1, iters=40)
+_FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.04, iters=40)
 _MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.02, fence=_FENCE, diagnose=True)
 _REMEASURE = Plan("remeasure", 5.0, ALL_SUM_SIZES, box_s=0.1)
 _NARROW = Plan("narrow", 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
@@ -30,34 +37,36 @@ class CheckOptions:
 def check(fleet: Fleet, cluster: Cluster, options: CheckOptions, operator: Operator) -> None:
     evidence, observer = fleet.evidence, Observer(fleet, operator.say)
     facts = survey(observer, cluster)
-    dialling = [name for name in ("ports", "probes") if evidence.wants(name)]
+    active = [name for name in ("ports", "probes", "gpu") if evidence.wants(name)]
     occupied = occupants(observer, facts)
     barred = bool(occupied) and not options.force
     if evidence.wants("gpu") or (evidence.wants("probes") and options.probe):
         try_gpus(observer, beside_jobs=options.force)
-    for name in dialling if barred else ():
-        evidence.skip(
-            name,
-            f"{occupied}, so its ports and the probes were left alone (--force overrides)",
-            vital=True,
-        )
+    if barred and active:
+        reason = f"{occupied}, so nothing that could disturb it was tried (--force overrides)"
+        for name in active[:2]:
+            evidence.skip(name, reason, vital=True)
     operator.say("Trying each hop")
     dial = not barred and any(map(evidence.wants, ("ports", "probes", "interfaces", "arp")))
     try_hops(fleet, facts.fabrics, dial=dial)
     if evidence.wants("probes") and not barred:
         if options.probe:
-            _probe(observer, cluster, operator)
+            _probe(observer, cluster, operator, force=options.force)
         else:
             evidence.skip("probes", "--no-probe was given")
 
 
-def _probe(observer: Observer, cluster: Cluster, operator: Operator) -> None:
+def _probe(observer: Observer, cluster: Cluster, operator: Operator, *, force: bool) -> None:
     evidence, facts = observer.fleet.evidence, observer.facts()
     plan = _MEASURE
     for fabric in sorted(facts.fabrics, key=lambda fabric: fabric not in facts.needed_fabrics):
         reason = why_no_probe(facts, fabric)
         if not reason and fabric.backend != "ring" and not operator.consents(JACCL_RISK):
             reason = "a JACCL probe needs consent: pass --yes"
+        # The question may have stood for minutes.
+        elif not reason and fabric.backend != "ring" and not force and running_jobs(observer):
+            evidence.skip("probes", "an MLX job has started meanwhile", vital=True)
+            return
         if reason:
             evidence.skip("probes", reason)
             continue

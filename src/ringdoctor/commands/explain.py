@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ringdoctor.analysis import analyse
+from ringdoctor.cluster.hostfile import check_hosts
 from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Capture, Evidence
@@ -16,6 +17,8 @@ def explain(names: Sequence[str], blank: Evidence) -> Evidence:
         raise InputError(f"{' and '.join(bundles)} are separate runs: explain them one at a time")
     evidence = next(iter(bundles.values()), blank)
     for name in bundles:
+        if evidence.cluster:
+            check_hosts(evidence.cluster, name)
         try:
             analyse(evidence)
         except (LookupError, ValueError, ArithmeticError, AssertionError, StopIteration) as error:

@@ -10,7 +10,14 @@ from ringdoctor.collect.fleet import Fleet
 from ringdoctor.collect.hops import try_hops
 from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
 from ringdoctor.commands.operator import Operator
-from ringdoctor.commands.survey import JACCL_RISK, occupants, survey, try_gpus, why_no_probe
+from ringdoctor.commands.survey import (
+    JACCL_RISK,
+    occupants,
+    running_jobs,
+    survey,
+    try_gpus,
+    why_no_probe,
+)
 from ringdoctor.errors import InputError
 from ringdoctor.facts.fabrics import Fabric
 from ringdoctor.facts.facts import Facts
@@ -77,8 +84,7 @@ def stress(
     evidence, observer = fleet.evidence, Observer(fleet, operator.say)
     refuse_absurd(options.shape(_ON_CPU), len(cluster.members))
     facts = survey(observer, cluster)
-    if occupied := occupants(observer, facts):
-        evidence.skip("stress", f"{occupied}, and stress never starts beside one", vital=True)
+    if _gives_way(observer, occupants(observer, facts)):
         return
     on_gpu = all(node.gpu_kind for node in facts.reached)
     shape = options.shape(_ON_GPU if on_gpu else _ON_CPU)
@@ -88,7 +94,10 @@ def stress(
     facts = observer.facts()
     fabrics = list(_runnable(facts, _chosen(facts, options.fabric)))
     if fabrics:
-        _get_consent(facts, fabrics, options, operator)
+        asked = _get_consent(facts, fabrics, options, operator)
+        # The question may have stood for minutes.
+        if asked and _gives_way(observer, running_jobs(observer)):
+            return
         if not on_gpu and not (options.rows and options.dim):
             evidence.note(
                 f"Not every node has a GPU, so the shape was shrunk to {shape.rows} rows by "
@@ -103,6 +112,20 @@ def stress(
             save_wedge,
         )
         _test_gpus_afterwards(observer, facts)
+
+
+def _gives_way(observer: Observer, occupied: str) -> bool:
+    """A model that is served by one process has no ranks, but its GPU is as much at risk."""
+    facts = observer.facts()
+    users = [
+        f"pid {rank.process.pid} on {host}"
+        for host, found in facts.gpus.items()
+        for rank in found.clients
+        if facts.nodes[host].gpu_kind and "mlx.launch" not in rank.process.command
+    ]
+    if why := occupied or (users and f"an MLX process may be using the GPU ({listing(users)})"):
+        facts.evidence.skip("stress", f"{why}, and stress never starts beside one", vital=True)
+    return bool(why)
 
 
 def _chosen(facts: Facts, name: str | None) -> list[Fabric]:
@@ -127,7 +150,8 @@ def _runnable(facts: Facts, fabrics: Sequence[Fabric]) -> Iterator[Fabric]:
 
 def _get_consent(
     facts: Facts, fabrics: Sequence[Fabric], options: StressOptions, operator: Operator
-) -> None:
+) -> bool:
+    """Whether there was a risk to consent to."""
     metal = [node.host for node in facts.reached if node.gpu_kind == "metal"]
     risks = [JACCL_RISK] if any(fabric.backend != "ring" for fabric in fabrics) else []
     if options.fast_synch and metal:
@@ -139,6 +163,7 @@ def _get_consent(
         raise InputError(f"{' '.join(risks)} There is no terminal to ask on: pass --yes to accept.")
     if not answer:
         raise InputError("nothing was run")
+    return bool(risks)
 
 
 def _plans(shape: Shape, options: StressOptions, fabrics: int) -> Iterator[Plan]:

@@ -9,6 +9,7 @@ from ringdoctor.evidence import NO_HOST, Capture
 from ringdoctor.facts.fabrics import Fabric
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.gpu import FAILED, HELD, POISONED
+from ringdoctor.parse.sockets import ESTABLISHED
 from ringdoctor.report.model import Finding
 from ringdoctor.rules.hostfile import hostfile_faults
 from ringdoctor.rules.rdma import rdma_faults
@@ -52,11 +53,21 @@ def occupants(observer: Observer, facts: Facts) -> str:
     hostnames = {node.host: node.machine[0] for node in facts.reached}
     if not hops.take_turn(observer.fleet, hostnames):
         return "another ringdoctor is at work on these nodes"
+    return running_jobs(observer)
+
+
+def running_jobs(observer: Observer) -> str:
     observer.say("Looking for running jobs")
     observer.fleet.each(observer.discover)
-    if not any(map(observer.mlx_processes, observer.listed)):
-        return ""
-    hosts = [rank.host for job in observer.read_until_clear(0).jobs for rank in job.live]
+    facts = observer.read_until_clear(0)
+    hosts = [rank.host for job in facts.jobs for rank in job.live]
+    # Another user's ranks cannot be seen, but their connections can.
+    ours = {e for fabric in facts.fabrics for stop in fabric.stops for e in stop.endpoints}
+    hosts += [
+        host
+        for host, table in facts.surroundings.tables.items()
+        if any(socket.state == ESTABLISHED and socket.local in ours for socket in table)
+    ]
     return f"an MLX job is running on {listing(hosts)}" if hosts else ""
 
 

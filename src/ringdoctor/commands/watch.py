@@ -10,16 +10,19 @@ from ringdoctor.analysis import analyse
 from ringdoctor.collect.examine import Observer
 from ringdoctor.collect.fleet import Fleet
 from ringdoctor.collect.inputs import read_log
+from ringdoctor.collect.node import clock_s
 from ringdoctor.collect.polling import Poller
 from ringdoctor.commands.live_view import snapshot_of, table_of
 from ringdoctor.commands.operator import Operator
 from ringdoctor.commands.wrapped import Wrapped
+from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
 from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.ranks import Activity
 from ringdoctor.report.metrics import Snapshot
+from ringdoctor.report.model import Finding
 from ringdoctor.rules.hang import classify
 from ringdoctor.rules.hang.case import Case
 
@@ -64,6 +67,7 @@ class Watch:
         self._looks = self._polls = 0
         # When a log last showed progress, for a backend with no counters.
         self._logged_s: float | None = None
+        self._calm_s: float | None = None
 
     def run(self) -> Evidence | None:
         """The evidence of how it ended, unless an alarm has already said so."""
@@ -95,8 +99,10 @@ class Watch:
         self._polls += 1
         jobs = [job for job in facts.jobs if job.live]
         self._seen_job = self._seen_job or bool(jobs)
+        if all(_is_calm(job, facts) for job in jobs):
+            self._calm_s = clock_s()
         if any(job.moved and job.backend != "ring" for job in jobs):
-            self._logged_s = time.monotonic()
+            self._logged_s = clock_s()
         unjudged = any(
             job.backend in ("jaccl", "nccl") and job.quiet_s is None and not job.moved
             for job in jobs
@@ -110,7 +116,7 @@ class Watch:
                 self._hung = False
             self._looks, self._next_look_s = 0, 0.0
         elif not self._hung and time.monotonic() >= self._next_look_s:
-            self._look_closer(facts)
+            self._look_closer(jobs)
         snapshot = snapshot_of(facts, self._hung, self.alarms, self._polls)
         self._on_poll(snapshot)
         if not self._wrapped:
@@ -118,8 +124,13 @@ class Watch:
         return bool(jobs) or (self._seen_job and len(facts.reached) < len(facts.nodes))
 
     def _terms(self, exit_status: int | None = None) -> Examination:
-        quiet_s = None if self._logged_s is None else round(time.monotonic() - self._logged_s, 1)
-        return replace(self._options.terms, exit_status=exit_status, log_quiet_s=quiet_s)
+        return replace(
+            self._options.terms,
+            exit_status=exit_status,
+            started_s=self._wrapped.started_s if self._wrapped else None,
+            calm_s=self._calm_s,
+            log_quiet_s=None if self._logged_s is None else round(clock_s() - self._logged_s, 1),
+        )
 
     def _is_suspicious(self, job: Job, facts: Facts) -> bool:
         stall_seconds = self._options.terms.stall_seconds
@@ -134,54 +145,62 @@ class Watch:
         lost = any(rank.lost_sides for rank in job.live)
         return (unexplained or lost) and (job.quiet_s or 0) >= stall_seconds
 
-    def _examined(self, exit_status: int | None = None) -> tuple[Evidence, bool]:
-        """The evidence, and whether it shows a failure of the job."""
+    def _examined(self, exit_status: int | None = None) -> tuple[Evidence, list[Finding]]:
+        """The evidence, and the errors of the job that it shows."""
         evidence = self._observer.fleet.evidence
         with self._poller.looking_closer():
             self._observer.examine(self._terms(exit_status))
-            logs = [
-                *map(read_log, self._options.logs),
-                *([self._wrapped.log()] if self._wrapped else []),
-            ]
-            evidence = replace(evidence, captures=[*evidence.captures, *logs])
-        errors = {found.id for found in analyse(evidence).findings if found.severity == "error"}
-        return evidence, bool(errors - {"ssh-failed"})
+            evidence = replace(evidence, captures=[*evidence.captures])
+        evidence.captures += [self._wrapped.log()] if self._wrapped else []
+        for name in self._options.logs:
+            try:
+                evidence.captures.append(read_log(name))
+            except InputError as error:
+                evidence.skip("log", str(error))
+        findings = analyse(evidence).findings
+        return evidence, [f for f in findings if f.severity == "error" and f.id != "ssh-failed"]
 
-    def _look_closer(self, facts: Facts) -> None:
-        evidence, failed = self._examined()
+    def _look_closer(self, jobs: Sequence[Job]) -> None:
+        evidence, errors = self._examined()
         self._looks += 1
-        self._next_look_s = (
-            time.monotonic() + self._options.terms.stall_seconds * min(self._looks, 4) / 2
-        )
-        if failed and not (self._wrapped and self._wrapped.ended_by):
+        pause_s = self._options.terms.stall_seconds * min(self._looks, 4) / 2
+        self._next_look_s = time.monotonic() + pause_s
+        if errors and not (self._wrapped and self._wrapped.ended_by):
             self._alarm(evidence)
-            self._stop_if_asked(facts)
+            if self._wrapped and (reason := self._why_not_stop(jobs, errors[0])):
+                self._operator.tell(f"the job is left as it is: {reason}")
+            elif self._wrapped:
+                self._operator.tell("ending the job")
+                self._wrapped.stop()
 
     def _alarm(self, evidence: Evidence) -> None:
         self._hung = True
         self.alarms += 1
         self._on_alarm(evidence)
 
-    def _stop_if_asked(self, facts: Facts) -> None:
-        if not self._wrapped:
-            return
-        fast_synch = any(rank.fast_synch for job in facts.jobs for rank in job.live)
+    def _why_not_stop(self, jobs: Sequence[Job], cause: Finding) -> str:
         if not self._options.stop_on_hang:
-            self._operator.tell("the job is left as it is; Ctrl-C ends it")
-        elif fast_synch and not self._options.yes:
-            self._operator.tell(
-                "the job is left as it is: ending a rank under fast synch can lock its GPU until "
-                "a reboot, so --stop-on-hang needs --yes"
-            )
-        else:
-            self._operator.tell("ending the job")
-            self._wrapped.stop()
+            return "Ctrl-C ends it"
+        if any(rank.fast_synch for job in jobs for rank in job.live) and not self._options.yes:
+            return "under fast synch that can lock a GPU, so --stop-on-hang needs --yes"
+        if cause.id == "rank-died" and not cause.victims:
+            return "no rank waits, so the others may be finishing"
+        if cause.confidence == "possible" and any(job.backend != "ring" for job in jobs):
+            return "a silent log does not prove a hang"
+        return ""
 
     def _ending(self, exit_status: int | None) -> Evidence | None:
         if self._hung:
             return None
-        evidence, failed = self._examined(exit_status)
-        if failed:
+        evidence, errors = self._examined(exit_status)
+        if errors:
             self._alarm(evidence)
             self._on_poll(snapshot_of(Facts(evidence), self._hung, self.alarms, self._polls))
-        return None if failed else evidence
+        return None if errors else evidence
+
+
+def _is_calm(job: Job, facts: Facts) -> bool:
+    """Whether no rank waits. On a Mac, one that seems to compute may be in a fence."""
+    on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
+    calm = job.doing(Activity.IDLE) if on_mac else job.doing(Activity.IDLE, Activity.COMPUTING)
+    return job.moved or (len(calm) == len(job.live) and not job.is_joining)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
+from ringdoctor.collect.node import clock_s
 from ringdoctor.collect.sieve import WHOLE_BYTES, excerpt
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import NO_HOST, Capture
@@ -30,6 +31,7 @@ _NAME = "the job's output"
 class Wrapped:
     def __init__(self, argv: Sequence[str], stdout: int) -> None:
         """`stdout` is the descriptor that the command's output is copied to."""
+        self.started_s = clock_s()
         try:
             # In a session of its own, it gets each signal exactly once: from us.
             self._process = subprocess.Popen(
@@ -52,7 +54,7 @@ class Wrapped:
         for number in _FORWARDED:
             signal.signal(number, lambda number, _: self._forward(number))
 
-    def wait(self, timeout_s: float) -> int | None:
+    def wait(self, timeout_s: float | None) -> int | None:
         """Its exit status, or None while it runs."""
         try:
             status = self._process.wait(timeout_s)

@@ -9,6 +9,10 @@ class Examination(msgspec.Struct, frozen=True):
     pids: dict[str, tuple[int, ...]] = {}
     # If set, only the job whose rank 0 listens on this port is wanted.
     port: int | None = None
+    # Moments on the controller's clock: when the command that is watched was started, and when
+    # it was last seen that no rank waited.
+    started_s: float | None = None
+    calm_s: float | None = None
     # How long a log that used to show the job's progress has been silent.
     log_quiet_s: float | None = None
     # A stall that the job's own progress reports prove.

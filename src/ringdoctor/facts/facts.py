@@ -20,6 +20,7 @@ from ringdoctor.facts.probes import Probe, find_probes
 from ringdoctor.facts.processes import find_processes, find_rounds
 from ringdoctor.facts.ranks import Rank
 from ringdoctor.facts.texts import Text, cluster_of_ring_file, file_text
+from ringdoctor.parse.interfaces import KINDS
 from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import Socket
 from ringdoctor.parse.stacks import parse_dumps
@@ -74,8 +75,10 @@ class Facts:
             return in_use
         failed = {probe.run.fabric for probe in self.probes if not probe.passed}
 
-        def faults(fabric: Fabric) -> tuple[int, bool]:
-            return sum(link.state != OK for link in self.links(fabric)), fabric.name in failed
+        def faults(fabric: Fabric) -> tuple[int, bool, int]:
+            links = self.links(fabric)
+            kind = max((KINDS.index(link.kind) for link in links), default=len(KINDS))
+            return sum(link.state != OK for link in links), fabric.name in failed, kind
 
         return [min(self.fabrics, key=faults)]
 
@@ -110,8 +113,11 @@ class Facts:
         members = self.cluster.members if self.cluster else ()
         owners = {address: member.host for member in members for address in member.addresses}
         owners |= {address: node.host for node in self.reached for address in node.owners}
-        log_quiet_s = self.examination.log_quiet_s if self.examination else None
-        return ranks, Surroundings(self.cluster, owners, tables, self._growing_logs(), log_quiet_s)
+        terms = self.examination or Examination(0)
+        if terms.started_s is not None:
+            # Older ranks are another job's. ps gives ages in whole seconds.
+            ranks = [rank for rank in ranks if rank.started_s > terms.started_s - 1.5]
+        return ranks, Surroundings(self.cluster, owners, tables, self._growing_logs(), terms)
 
     def _growing_logs(self) -> set[tuple[str, str]]:
         """Each as its host and its rank's pid. The user's --log files have neither."""
@@ -127,8 +133,7 @@ class Facts:
     @cached_property
     def all_jobs(self) -> list[Job]:
         """Each MLX process is in one, even if it is alone."""
-        known_stall_s = self.examination.known_stall_s if self.examination else 0.0
-        return group_into_jobs(*self._ranks_and_surroundings, known_stall_s)
+        return group_into_jobs(*self._ranks_and_surroundings)
 
     @cached_property
     def jobs(self) -> list[Job]:
@@ -156,11 +161,11 @@ class Facts:
 
     @cached_property
     def gpus(self) -> dict[str, GpuState]:
-        jobs: dict[str, dict[Job, None]] = defaultdict(dict)
+        tenants: dict[str, dict[Rank, Job]] = defaultdict(dict)
         for job in self.all_jobs:
             for rank in job.live:
-                jobs[rank.host][job] = None
-        return {node.host: find_gpu_state(node, list(jobs[node.host])) for node in self.reached}
+                tenants[rank.host][rank] = job
+        return {node.host: find_gpu_state(node, tenants[node.host]) for node in self.reached}
 
     @cached_property
     def files(self) -> list[Text]:

@@ -1,6 +1,6 @@
 """The state of a node's GPU, from its gauges, its canary and its ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ringdoctor.evidence import Capture
@@ -61,9 +61,9 @@ def read_gauge(node: NodeFacts) -> Gauge:
     return replace(gauge, frequency_mhz=power.frequency_mhz, power_mw=power.power_mw)
 
 
-def find_gpu_state(node: NodeFacts, jobs: Sequence[Job]) -> GpuState:
-    """`jobs` are those with a rank on this node."""
-    clients = tuple(rank for job in jobs for rank in job.live if rank.host == node.host)
+def find_gpu_state(node: NodeFacts, tenants: Mapping[Rank, Job]) -> GpuState:
+    """`tenants` are the MLX processes that live on this node, each with its job."""
+    clients, jobs = tuple(tenants), tenants.values()
     canary = node.captures.get(node.host, "canary")
     found = GpuState(UNKNOWN, read_gauge(node), canary, clients)
     if canary is None:

@@ -13,6 +13,7 @@ from ringdoctor.errors import InputError
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.processes import Round, may_be_rank
 from ringdoctor.facts.ranks import LEFT, RIGHT, Rank
+from ringdoctor.limits import MAX_RANKS
 from ringdoctor.parse.log import Placement, parse_log
 from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import ESTABLISHED, LISTEN, Socket
@@ -44,8 +45,14 @@ def socket_key(host: str, local: Endpoint, peer: Endpoint) -> SocketKey:
 
 def find_ranks(node: NodeFacts, listed: list[Process], rounds: list[Round]) -> list[Rank]:
     """Every MLX process of a node. Some will turn out to be in no group."""
+    listed_s = node.captures.all("ps" if node.is_mac else "proc", node.host)[-1].time_s
     ranks = [
-        Rank(node.host, process, [taken.readings[process.pid] for taken in rounds])
+        Rank(
+            node.host,
+            process,
+            [taken.readings[process.pid] for taken in rounds],
+            listed_s - process.age_s,
+        )
         for process in listed
         if may_be_rank(process)
     ]
@@ -59,9 +66,10 @@ def find_ranks(node: NodeFacts, listed: list[Process], rounds: list[Round]) -> l
 def _read_environment(rank: Rank, node: NodeFacts) -> None:
     env = rank.process.env
     number = env.get("JACCL_RANK") or env.get("MLX_RANK") or ""
-    if not re.fullmatch("[0-9]{1,6}", number):
+    rank.number, rank.fast_synch = _count(number), fast_synch_on(env.get(FAST_SYNCH))
+    if rank.number is None:
+        rank.backend = ""
         return
-    rank.number, rank.fast_synch = int(number), fast_synch_on(env.get(FAST_SYNCH))
     found = node.captures.get(node.host, "group-file", str(rank.process.pid))
     text = env.get(PROBE_RING) or next(iter(found.files.values() if found else ()), None)
     if "MLX_IBV_DEVICES" in env or "JACCL_IBV_DEVICES" in env:
@@ -69,8 +77,7 @@ def _read_environment(rank: Rank, node: NodeFacts) -> None:
         rank.size = _matrix_size(text)
     elif "NCCL_HOST_IP" in env:
         rank.backend = "nccl"
-        size = env.get("MLX_WORLD_SIZE", "")
-        rank.size = int(size) if re.fullmatch("[0-9]{1,6}", size) else None
+        rank.size = _count(env.get("MLX_WORLD_SIZE", ""))
     elif text is not None and not text.strip():
         # mlx.launch writes a blank hostfile for a ring of one.
         rank.size = 1
@@ -79,6 +86,10 @@ def _read_environment(rank: Rank, node: NodeFacts) -> None:
         rank.size = len(rank.ring) if rank.ring else None
     elif "MLX_HOSTFILE" not in env:
         rank.backend = ""
+
+
+def _count(text: str) -> int | None:
+    return int(text) if re.fullmatch("[0-9]{1,4}", text) and int(text) <= MAX_RANKS else None
 
 
 @lru_cache(maxsize=16)  # A job's ranks share one hostfile, so it is parsed once.
@@ -94,7 +105,7 @@ def _matrix_size(text: str | None) -> int | None:
         matrix = json.loads(text or "")
     except (ValueError, RecursionError):
         return None
-    return len(matrix) if isinstance(matrix, list) else None
+    return len(matrix) if isinstance(matrix, list) and len(matrix) <= MAX_RANKS else None
 
 
 def _place_runners(runners: list[Rank], node: NodeFacts) -> None:

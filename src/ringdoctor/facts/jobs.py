@@ -1,5 +1,6 @@
 """Ranks grouped into jobs, and what a job as a whole is doing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from functools import cached_property
 from ringdoctor.cluster.model import Cluster, Endpoint, is_loopback
 from ringdoctor.environment import PROBE_RING
 from ringdoctor.evidence import NO_HOST
+from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.identity import SocketKey, infer_sides, socket_key
 from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
 from ringdoctor.parse.sockets import Socket
@@ -44,7 +46,7 @@ class Surroundings:
     # Each searched node's newest socket table.
     tables: Mapping[str, Sequence[Socket]]
     growing_logs: set[tuple[str, str]]
-    log_quiet_s: float | None
+    terms: Examination
 
     @cached_property
     def sockets(self) -> dict[SocketKey, Socket]:
@@ -59,9 +61,8 @@ class Surroundings:
 class Job:
     ranks: list[Rank]
     around: Surroundings
-    # A stall that the caller knows of from the job's own progress reports.
-    known_stall_s: float = 0.0
     _owners: dict[SocketKey, tuple[Rank, Socket]] = field(init=False)
+    _doing: dict[tuple[Activity, ...], list[Rank]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self._owners = {
@@ -81,6 +82,10 @@ class Job:
     @cached_property
     def size(self) -> int:
         return max(rank.size or len(self.ranks) for rank in self.ranks)
+
+    @property
+    def known_stall_s(self) -> float:
+        return self.around.terms.known_stall_s
 
     @property
     def backend(self) -> str:
@@ -109,7 +114,9 @@ class Job:
         return self.entries[0][0].port if self.entries.get(0) else known
 
     def doing(self, *activities: Activity) -> list[Rank]:
-        return [rank for rank in self.live if rank.activity in activities]
+        if activities not in self._doing:
+            self._doing[activities] = [rank for rank in self.live if rank.activity in activities]
+        return self._doing[activities]
 
     def peer(self, rank: Rank, end: End) -> Rank | None:
         found = self._owners.get(socket_key(rank.host, end.socket.peer, end.socket.local))
@@ -184,7 +191,13 @@ class Job:
         has_ring = self.size > 1 and all(rank.ring for rank in self.ranks)
         # A ring that has formed leaves each rank with a stream thread and a pool.
         unthreaded = bool(self.live) and all(0 < len(rank.threads) < 3 for rank in self.live)
-        return has_ring and never_connected and unthreaded and self._sockets_known
+        return (
+            bool(self.absent)
+            and has_ring
+            and never_connected
+            and unthreaded
+            and self._sockets_known
+        )
 
     @property
     def _sockets_known(self) -> bool:
@@ -205,26 +218,42 @@ class Job:
             return self.known_stall_s
         ages = [rank.quiet_s for rank in self.live if rank.ends]
         if self.backend != "ring":
-            return self.around.log_quiet_s
+            return self.around.terms.log_quiet_s
         if not ages or None in ages:
             return None
         return min(age for age in ages if age is not None)
 
     @cached_property
+    def seen_s(self) -> float:
+        """How long we ourselves have seen it as it is now."""
+        timed = [rank for rank in self.live if rank.readings]
+        calm_s = self.around.terms.calm_s
+        return min(
+            (
+                r.readings[-1].time_s - max(r.readings[r.frozen_since].time_s, calm_s or 0)
+                for r in timed
+            ),
+            default=0.0,
+        )
+
+    @cached_property
     def stall_s(self) -> float:
         """How long ranks have waited. A job may have idled long before they began to."""
-        if self.is_joining and not self.known_stall_s:
+        if self.known_stall_s:
+            return self.known_stall_s
+        if self.is_joining:
             # A rank may have loaded for long and only just begun to join, so that must be seen.
-            seen_s = min(rank.watched_s for rank in self.live)
             age_s = min(rank.process.age_s for rank in self.live)
-            return seen_s + age_s if seen_s >= STALL_PROOF_S else seen_s
-        polled = [
-            thread.runnable_s or float("inf")
-            for rank in self.live
-            for thread in rank.polling_threads
-        ]
-        bound_s = float("inf") if self.known_stall_s else max(polled, default=float("inf"))
-        return min(self.quiet_s or 0.0, bound_s)
+            unseen = self.seen_s >= STALL_PROOF_S and self.around.terms.calm_s is None
+            return self.seen_s + age_s * unseen
+        polled = [t.runnable_s or math.inf for rank in self.live for t in rank.polling_threads]
+        seen_s = math.inf if self.around.terms.calm_s is None else self._since_calm_s
+        return min(self.quiet_s or 0.0, max(polled, default=math.inf), seen_s)
+
+    @property
+    def _since_calm_s(self) -> float:
+        now_s = max((rank.readings[-1].time_s for rank in self.live if rank.readings), default=0.0)
+        return max(now_s - (self.around.terms.calm_s or 0.0), 0.0)
 
     @property
     def is_stalled(self) -> bool:
@@ -245,7 +274,7 @@ class Job:
         return unsent or drained or rank.ends
 
 
-def group_into_jobs(ranks: Sequence[Rank], around: Surroundings, known_stall_s: float) -> list[Job]:
+def group_into_jobs(ranks: Sequence[Rank], around: Surroundings) -> list[Job]:
     infer_sides(ranks)
     groups: list[list[Rank]] = []
     taken: list[set[int | None]] = []
@@ -254,7 +283,11 @@ def group_into_jobs(ranks: Sequence[Rank], around: Surroundings, known_stall_s: 
     for part in parts:
         numbers = {rank.number for rank in part}
         for group, used in zip(groups, taken, strict=True):
-            if None not in numbers and used.isdisjoint(numbers) and _same_job(group[0], part[0]):
+            if (
+                None not in numbers | used
+                and used.isdisjoint(numbers)
+                and _same_job(group[0], part[0])
+            ):
                 group += part
                 used |= numbers
                 break
@@ -264,7 +297,7 @@ def group_into_jobs(ranks: Sequence[Rank], around: Surroundings, known_stall_s: 
     for group in groups:
         _number_by_position(group, around.cluster)
         group.sort(key=lambda rank: (rank.number is None, rank.number, rank.host))
-    return [Job(group, around, known_stall_s) for group in groups]
+    return [Job(group, around) for group in groups]
 
 
 def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
@@ -293,7 +326,7 @@ def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
 
 def _same_job(one: Rank, other: Rank) -> bool:
     """Loose enough to hold ranks whose hostfiles disagree, which is a fault to be found."""
-    if (one.backend, one.is_exo) != (other.backend, other.is_exo):
+    if not one.backend or (one.backend, one.is_exo) != (other.backend, other.is_exo):
         return False
     if one.ring is None or other.ring is None:
         sizes = {one.size, other.size} - {None}

@@ -51,6 +51,8 @@ class Rank:
     host: str
     process: Process
     readings: list[Reading]
+    # On the controller's clock.
+    started_s: float
     number: int | None = None
     size: int | None = None
     ring: Ring | None = None
@@ -234,11 +236,13 @@ class Rank:
             return self._activity_by_stacks(self.dump)
         if self.polling_threads and self.ends:
             return Activity.WAITING
+        if self._polls_cuda() and len(self._running) <= 1:
+            return Activity.GPU_WAIT
         if self._running:
             return Activity.COMPUTING
         if self.awaited_futures and self.backend == "ring" and self.ends:
             return Activity.ABANDONED
-        return Activity.GPU_WAIT if self._polls_cuda() else Activity.IDLE
+        return Activity.IDLE
 
     def _activity_by_stacks(self, dump: Dump) -> Activity:
         if self.backend == "ring" and dump.is_mlx and dump.workers < len(self.ends) and dump.call:

@@ -9,10 +9,8 @@ from __future__ import annotations
 import json
 import math
 import os
-import platform
 import signal
 import socket
-import statistics
 import threading
 import time
 from collections import Counter
@@ -81,9 +79,12 @@ def require_free(endpoints: list[list[Any]]) -> None:
 
 def fast_synch_applies() -> bool:
     """It needs the flag, Metal 3 (all Apple silicon) and macOS 15 (metal/fence.cpp)."""
+    if os.environ.get("MLX_METAL_FAST_SYNCH") != "1" or not mx.metal.is_available():
+        return False
+    import platform
+
     major = platform.mac_ver()[0].partition(".")[0]
-    flag = os.environ.get("MLX_METAL_FAST_SYNCH") == "1"
-    return flag and bool(mx.metal.is_available()) and not (major.isdigit() and int(major) < 15)
+    return not (major.isdigit() and int(major) < 15)
 
 
 def agree(*values: float) -> list[float]:
@@ -92,48 +93,50 @@ def agree(*values: float) -> list[float]:
     return [max(column) for column in zip(*rows)]
 
 
-def time_all_sum(group: Any, size_bytes: int, box_s: float) -> tuple[float, int]:
-    """The median time of a round, and how many wrong values arrived."""
-    rank, size = group.rank(), group.size()
-    pattern = (mx.arange(size_bytes // 4) % SUM_PATTERN).astype(mx.float32)
-    # Two inputs in turn, so that a stale buffer cannot pass for a right answer.
-    inputs = [pattern + (rank + turn) for turn in (0, 1)]
-    expected = [pattern * size + (size * (size - 1) // 2 + size * turn) for turn in (0, 1)]
-    mx.eval(inputs, expected)
-    wrong = 0
+class AllSum:
+    """Rounds of one size, each timed and verified."""
 
-    def one_round(turn: int) -> float:
-        nonlocal wrong
+    def __init__(self, group: Any, size_bytes: int) -> None:
+        rank, size = group.rank(), group.size()
+        self.wrong = 0
+        self._turn = 0
+        period = mx.arange(SUM_PATTERN, dtype=mx.float32)
+        pattern = mx.tile(period, size_bytes // 4 // SUM_PATTERN + 1)[: size_bytes // 4]
+        # Two inputs in turn, so that a stale buffer cannot pass for a right answer.
+        self._inputs = [pattern + (rank + turn) for turn in (0, 1)]
+        self._sums = [pattern * size + (size * (size - 1) // 2 + size * turn) for turn in (0, 1)]
+        mx.eval(self._inputs, self._sums)
+
+    def round(self) -> float:
+        self._turn ^= 1
         started = time.perf_counter()
-        total = mx.distributed.all_sum(inputs[turn % 2])
+        total = mx.distributed.all_sum(self._inputs[self._turn])
         mx.eval(total)
         seconds = time.perf_counter() - started
-        if not mx.array_equal(total, expected[turn % 2]).item():
-            wrong += mx.sum(total != expected[turn % 2]).item()
+        if not mx.array_equal(total, self._sums[self._turn]).item():
+            self.wrong += mx.sum(total != self._sums[self._turn]).item()
         if seconds > PROGRESS_INTERVAL_S:
             emit("alive")
         return seconds
 
-    (warm_up_s,) = agree(one_round(1))
-    at_least = 3 if warm_up_s < PROGRESS_INTERVAL_S else 1
-    rounds = min(max(int(box_s / warm_up_s), at_least), MAX_TIMED_ROUNDS)
-    median_s = statistics.median([one_round(turn) for turn in range(rounds)])
-    emit("all_sum", size_bytes=size_bytes, rounds=rounds, median_s=median_s, wrong=wrong)
-    return median_s, wrong
-
 
 def run_all_sums(group: Any, plan: dict[str, Any], control: Control) -> bool:
     """Whether to go on. A size is left out when the one before says that it would take long."""
-    seconds_per_byte = 0.0
+    seconds_per_byte, wrong = 0.0, 0
     for size_bytes, limit_s in plan["sizes"]:
         if seconds_per_byte * size_bytes > limit_s:
             break
         control.allow(plan["alarm_s"])
-        median_s, wrong, stop = agree(*time_all_sum(group, size_bytes, plan["box_s"]), control.stop)
-        if wrong or stop:
+        all_sum = AllSum(group, size_bytes)
+        # The quickest rank's first round is the one that waited least for the others.
+        negative_s, stop = agree(-all_sum.round(), control.stop)
+        rounds = min(max(int(plan["box_s"] / -negative_s), 1), MAX_TIMED_ROUNDS)
+        median_s = sorted(all_sum.round() for _ in range(rounds))[(rounds - 1) // 2]
+        emit("all_sum", size_bytes=size_bytes, median_s=median_s, wrong=all_sum.wrong)
+        if stop:
             return False
-        seconds_per_byte = median_s / size_bytes
-    return True
+        seconds_per_byte, wrong = -negative_s / size_bytes, wrong + all_sum.wrong
+    return not agree(wrong)[0]
 
 
 class Pipeline:
@@ -190,8 +193,9 @@ def run_fence(group: Any, plan: dict[str, Any], control: Control) -> None:
     shape = plan["fence"]
     control.allow(plan["alarm_s"])
     pipeline = Pipeline(group, shape)
-    mx.eval(mx.distributed.all_sum(mx.array(1.0), stream=mx.cpu))
-    idle(shape["idle_s"], plan["alarm_s"], control)
+    if shape["idle_s"]:
+        mx.eval(mx.distributed.all_sum(mx.array(1.0), stream=mx.cpu))
+        idle(shape["idle_s"], plan["alarm_s"], control)
     buckets: Counter[int] = Counter()
     steps = reported_steps = wrong = 0
     started = finished = reported = time.monotonic()
@@ -246,3 +250,6 @@ def main(plan: dict[str, Any]) -> None:
         emit("summed")
         run_fence(group, plan, control)
     emit("done")
+    # JACCL has RDMA resources to give back, but a ring's tear-down would only cost time.
+    if plan["backend"] == "ring":
+        os._exit(0)

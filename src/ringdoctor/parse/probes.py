@@ -60,7 +60,6 @@ class ProbeEvent(msgspec.Struct, frozen=True):
     pid: int = 0
     fast_synch: bool = False
     size_bytes: int = 0
-    rounds: int = 0
     median_s: float = 0.0
     wrong: int = 0
     steps: int = 0

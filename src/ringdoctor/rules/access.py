@@ -1,5 +1,6 @@
 """Nodes that could not be reached, and nodes without MLX."""
 
+import shlex
 from collections.abc import Iterator
 
 from ringdoctor.facts.facts import Facts
@@ -60,7 +61,9 @@ def unreached_nodes(facts: Facts) -> Iterator[Finding]:
             hosts=hosts,
             ranks=ranks_on(facts, hosts) if facts.cluster and facts.cluster.origin else (),
             evidence=(quote(host, "ssh", failures[host].error) for host in hosts),
-            fix=advice.format(host=hosts[0], name=hosts[0].rpartition("@")[2]),
+            fix=advice.format(
+                host=shlex.quote(hosts[0]), name=shlex.quote(hosts[0].rpartition("@")[2])
+            ),
         )
 
 

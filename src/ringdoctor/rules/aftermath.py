@@ -11,7 +11,7 @@ from ringdoctor.facts.texts import Text
 from ringdoctor.report.model import Finding, Skip
 from ringdoctor.rules.common import finding, quote
 from ringdoctor.rules.dumps import read_dumps
-from ringdoctor.rules.messages import ECHOES, read_texts
+from ringdoctor.rules.messages import ECHOES, OF_START_UP, read_texts
 
 
 def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
@@ -27,6 +27,8 @@ def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
         return
     if status:
         yield finding("rank-died", f"The job's command ended with status {status}")
+    elif status == 0 and not facts.jobs:
+        yield Skip("ranks", "", "no rank was seen; if they ran on other nodes, pass --hostfile")
     elif status is None:
         why = "the ranks ended while they were read" if facts.jobs else "no MLX rank is running"
         hint = "" if facts.files else "; if the job has already failed, pass its log with --log"
@@ -52,7 +54,10 @@ def _ring(facts: Facts) -> tuple[Mapping[int, Sequence[Endpoint]], dict[int, str
 def _failures(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
     entries, hosts = _ring(facts)
     remains = find_remains(entries, facts.surroundings)
-    said = [_placed(found, hosts) for found in read_texts(texts)]
+    formed = any(r.ends_at(x) for job in facts.jobs for r in job.ranks for x in r.readings)
+    succeeded = facts.examination and facts.examination.exit_status == 0
+    started = formed or (succeeded and not any(text.log.exits for text in texts))
+    said = [_placed(f, hosts) for f in read_texts(texts, ignoring=OF_START_UP if started else ())]
     causes = [found for found in said if found.id not in ECHOES]
     torn = any(map(was_torn_down, facts.jobs))
     first = _first_to_go(hosts, texts, remains)

@@ -29,11 +29,12 @@ def gpu_faults(facts: Facts) -> Iterator[Finding | Skip]:
             yield finding(
                 "gpu-poisoned",
                 f"A fresh process on {host} can use the CPU but not the GPU: {how}",
-                confidence="confirmed" if loud or found.saturated else "likely",
+                confidence="confirmed" if loud else "likely",
                 hosts=[host],
                 ranks=ranks,
                 evidence=evidence,
-                fix=on_host(host, "sudo", "reboot"),
+                fix=("" if loud else "If no other program or user keeps that GPU busy:\n")
+                + on_host(host, "sudo", "reboot"),
             )
         elif found.state == gpu.FAILED:
             summary = f"A small sum on the GPU of {host} {'failed' if said else 'came out wrong'}"

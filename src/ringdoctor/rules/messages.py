@@ -25,6 +25,18 @@ ECHOES = (
     "jaccl-peer-lost",
     "jaccl-connect-failed",
 )
+# In the log of a job that did start, these are from an earlier run or were survived.
+OF_START_UP = (
+    "rank-startup-failed",
+    "ring-bind-failed",
+    "ring-connect-refused",
+    "ring-connect-timeout",
+    "ring-no-route",
+    "ring-init-stuck",
+    "hostfile-invalid",
+    "hostfile-disagreement",
+    "world-size-one",
+)
 _CONNECT_ERRORS = ("ring-no-route", "ring-connect-timeout", "jaccl-connect-failed")
 # These raise or abort, so a rank's exit needs no other reason.
 _NOT_FATAL = ("swallowed-exception",)

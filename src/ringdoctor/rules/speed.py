@@ -55,7 +55,7 @@ def _over_wifi(
         for interface in facts.nodes[hosts[0]].interfaces.values()
         if interface.live and interface.addresses and interface.kind in (THUNDERBOLT, ETHERNET)
     ]
-    unused = f", although {listing(sorted(wired))} is up" if wired else ""
+    unused = f", although {max(wired)} is up" if wired else ""
     return finding(
         "slow-fabric",
         f"The ring runs over Wi-Fi on {listing(hosts)}{unused}",

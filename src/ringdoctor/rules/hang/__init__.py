@@ -1,7 +1,8 @@
 """Naming the cause of a hang: each class is tried in turn, and the first that fits is it."""
 
-import math
 from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
 
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import Job
@@ -9,7 +10,7 @@ from ringdoctor.facts.ranks import Activity
 from ringdoctor.report.model import Finding, Skip
 from ringdoctor.rules.hang import forming, gpu, links, mismatch, presence, waiting
 from ringdoctor.rules.hang.case import Case
-from ringdoctor.rules.messages import read_texts
+from ringdoctor.rules.messages import OF_START_UP, read_texts
 
 # From the causes that can be seen directly to those that are inferred from who waits.
 _CLASSES: tuple[Callable[[Case], Finding | None], ...] = (
@@ -27,18 +28,6 @@ _CLASSES: tuple[Callable[[Case], Finding | None], ...] = (
     mismatch.closed_cycle,
     waiting.undecided,
 )
-# In the log of a ring that has formed, these are from an earlier run or were survived.
-_OF_START_UP = (
-    "rank-startup-failed",
-    "ring-bind-failed",
-    "ring-connect-refused",
-    "ring-connect-timeout",
-    "ring-no-route",
-    "ring-init-stuck",
-    "hostfile-invalid",
-    "hostfile-disagreement",
-    "world-size-one",
-)
 
 
 def hung_jobs(facts: Facts) -> Iterator[Finding | Skip]:
@@ -51,19 +40,17 @@ def hung_jobs(facts: Facts) -> Iterator[Finding | Skip]:
             found = classify(case)
             if found:
                 yield found
-            yield from read_texts(case.texts, ignoring=() if job.is_joining else _OF_START_UP)
+            for said in read_texts(case.texts, ignoring=() if job.is_joining else OF_START_UP):
+                # With every rank there and none waiting, a fatal line is of an earlier run.
+                unharmed = not found and job.is_whole and job.quiet_s is not None
+                old = unharmed and said.id != "swallowed-exception"
+                yield replace(said, severity="warning", confidence="possible") if old else said
             if not (found and found.severity == "error"):
                 yield from _limits(job)
 
 
 def classify(case: Case) -> Finding | None:
     return next(filter(None, (fits(case) for fits in _CLASSES)), None)
-
-
-def is_beyond_hope(job: Job, facts: Facts) -> bool:
-    """Whether it has a fault that is an error however short the stall."""
-    found = None if job.moved or not job.live else classify(Case(job, facts, math.inf))
-    return found is not None and found.severity == "error"
 
 
 def _limits(job: Job) -> Iterator[Skip]:
@@ -76,5 +63,5 @@ def _limits(job: Job) -> Iterator[Skip]:
                 "the job moves cannot be judged: pass --log with a log that shows its progress"
             )
         else:
-            reason = "the ring's sockets or their byte counters could not be read"
+            reason = "no ring connection exists yet, or its byte counters could not be read"
         yield Skip("progress", "", reason, vital=True)

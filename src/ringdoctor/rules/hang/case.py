@@ -53,10 +53,11 @@ class Case:
     def blocked(self) -> list[Rank]:
         return self.job.doing(*BLOCKED)
 
-    def severity(self, *, computing: bool = False) -> Severity:
-        """For a stall that could still end by itself."""
+    def severity(self, *, computing: bool = False, as_seen: bool = False) -> Severity:
+        """For a stall that could still end by itself. `as_seen` trusts no age but our own."""
         limit_s = self.stall_seconds * (COMPUTING_FACTOR if computing else 1)
-        return "error" if self.job.known_stall_s or self.job.stall_s >= limit_s else "warning"
+        stall_s = min(self.job.stall_s, self.job.seen_s) if as_seen else self.job.stall_s
+        return "error" if self.job.known_stall_s or stall_s >= limit_s else "warning"
 
     @property
     def for_how_long(self) -> str:

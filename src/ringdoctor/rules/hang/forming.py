@@ -67,12 +67,14 @@ def never_formed(case: Case) -> Finding | None:
     if not (job.is_joining and job.is_stalled):
         return None
     culprits, why, fix = _first_gap(case)
-    late = [r for r in culprits if isinstance(r, Rank) and r.activity is Activity.COMPUTING]
+    # A rank that is alive may still be loading, and its age says nothing of the others' wait.
+    late = [r for r in culprits if isinstance(r, Rank) and len(culprits) == 1 and not r.ends]
+    computing = any(rank.activity is Activity.COMPUTING for rank in late)
     return case.verdict(
         "ring-init-stuck" if job.backend == "ring" else "jaccl-connect-failed",
         f"the group has not formed after {job.stall_s:.0f} s: {why}",
         culprits,
-        case.severity(computing=bool(late)),
+        case.severity(computing=computing, as_seen=bool(late)),
         "likely" if culprits else "possible",
         _handshakes(job.live),
         fix,

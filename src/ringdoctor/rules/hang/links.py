@@ -125,6 +125,8 @@ def lost_worker(case: Case) -> Finding | None:
         and (rank.main_thread_blocked or rank.activity is Activity.WAITING)
         and len(rank.threads) < case.usual_threads(rank)
     ]
+    # A log may go back to an earlier run.
+    said = [rank for rank in said if job.is_stalled or rank.unread_bytes]
     ranks = said or seen or inferred
     if not ranks or any(absent.searched for absent in job.absent):
         return None

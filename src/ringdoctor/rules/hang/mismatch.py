@@ -21,6 +21,9 @@ def closed_cycle(case: Case) -> Finding | None:
         return None
     if any(rank.also_computes for rank in job.live):
         return None
+    # macOS counts no page faults per thread, so there a loading thread can pass for a poller.
+    unsure = any(case.facts.nodes[rank.host].is_mac and not rank.dump for rank in job.live)
+    unsure = unsure or (job.backend != "ring" and not differ)
     culprits, reason = _culprits(job, calls)
     groups = grouped(calls)
     where = "; ".join(f"{names(ranks)} in {call}" for call, ranks in groups.items())
@@ -34,8 +37,8 @@ def closed_cycle(case: Case) -> Finding | None:
         if differ
         else "every rank waits and nothing is in flight, so their calls or their sizes differ",
         culprits,
-        "error" if job.is_stalled else "warning",
-        "possible" if not job.is_stalled else "confirmed" if proven else "likely",
+        case.severity() if unsure or not job.is_stalled else "error",
+        "possible" if unsure or not job.is_stalled else "confirmed" if proven else "likely",
         evidence,
         "" if culprits else "Compare each rank's Python line: install py-spy on the nodes.",
     )

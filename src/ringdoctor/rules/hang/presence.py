@@ -86,7 +86,7 @@ def _is_fatal(case: Case, gone: list[Absent]) -> bool:
     if case.blocked or job.known_stall_s or any(text.log.has(*ECHOES) for text in case.texts):
         return True
     still = min(rank.watched_s for rank in job.live) >= STALL_PROOF_S
-    return still and len(gone) <= len(job.live) and not job.doing(Activity.COMPUTING)
+    return still and len(gone) < len(job.live) and not job.doing(Activity.COMPUTING)
 
 
 def _explained_by_logs(case: Case, absent: Absent) -> bool:

@@ -75,13 +75,16 @@ def straggler(case: Case) -> Finding | None:
     fix = (
         "Under fast synch a fence deadlock looks the same: stacks would tell." if unsampled else ""
     )
+    computing = any(rank.activity is not Activity.IDLE for rank in ranks)
+    # If nothing was sent to it, the quiet may be that of an idle job which has just got work.
+    undated = computing and not any(rank.unread_bytes for rank in ranks)
     return case.verdict(
         "straggler",
         f"{agreeing(ranks, *_VERBS[ranks[0].activity])}{line}, while {others} waited"
         + case.for_how_long,
         ranks,
-        case.severity(computing=any(rank.activity is not Activity.IDLE for rank in ranks)),
-        "likely" if job.is_stalled and job.is_whole else "possible",
+        case.severity(computing=computing, as_seen=undated),
+        "likely" if job.is_stalled and job.is_whole and job.backend == "ring" else "possible",
         (found for rank in ranks for found in _whereabouts(case, rank)),
         fix if job.is_whole else f"{fix}\n{case.whole_cluster_command}",
     )
