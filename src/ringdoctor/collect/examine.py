@@ -16,7 +16,7 @@ from ringdoctor.collect.stacks import sample_ranks
 from ringdoctor.evidence import NO_HOST, Capture
 from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.facts import Facts
-from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.jobs import STALL_PROOF_S, Job
 from ringdoctor.facts.processes import may_be_rank
 from ringdoctor.facts.ranks import Rank
 from ringdoctor.parse.processes import Process
@@ -84,7 +84,10 @@ class Observer:
         """Two readings at least. With `stall_seconds` at 0, stop as soon as a stall is proven."""
         started = time.monotonic()
         facts = self.read()
-        interval_s = _FIRST_INTERVAL_S
+        # Where sockets have long been idle, the second reading only has to confirm it.
+        ages = [e.socket.since_received_s for job in facts.jobs for r in job.live for e in r.ends]
+        long_idle = bool(ages) and all(age and age > 2 * STALL_PROOF_S for age in ages)
+        interval_s = _FIRST_INTERVAL_S / (3 if long_idle else 1)
         while any(map(self.mlx_processes, self.listed)):
             time.sleep(interval_s)
             facts = self.read()

@@ -22,7 +22,7 @@ from ringdoctor.parse.probes import Shape
 from ringdoctor.rules.probes import is_unexplained
 
 _FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.04, iters=40)
-_MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.02, fence=_FENCE, diagnose=True)
+_MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.025, fence=_FENCE, diagnose=True)
 _REMEASURE = Plan("remeasure", 5.0, ALL_SUM_SIZES, box_s=0.1)
 _NARROW = Plan("narrow", 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
 _MAX_NARROWED_HOPS = 16

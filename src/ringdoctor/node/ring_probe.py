@@ -130,12 +130,15 @@ def run_all_sums(group: Any, plan: dict[str, Any], control: Control) -> bool:
         all_sum = AllSum(group, size_bytes)
         # The quickest rank's first round is the one that waited least for the others.
         negative_s, stop = agree(-all_sum.round(), control.stop)
-        rounds = min(max(int(plan["box_s"] / -negative_s), 1), MAX_TIMED_ROUNDS)
-        median_s = sorted(all_sum.round() for _ in range(rounds))[(rounds - 1) // 2]
+        first_s = -negative_s
+        # Warming up is a small part of a long round, so that one is not repeated.
+        rounds = min(round(plan["box_s"] / first_s), MAX_TIMED_ROUNDS)
+        times = sorted(all_sum.round() for _ in range(rounds)) or [first_s]
+        median_s = times[(len(times) - 1) // 2]
         emit("all_sum", size_bytes=size_bytes, median_s=median_s, wrong=all_sum.wrong)
         if stop:
             return False
-        seconds_per_byte, wrong = -negative_s / size_bytes, wrong + all_sum.wrong
+        seconds_per_byte, wrong = first_s / size_bytes, wrong + all_sum.wrong
     return not agree(wrong)[0]
 
 
