@@ -54,6 +54,8 @@ def launch() -> None:
             pass
         finally:
             for process in ranks:
+                process.send_signal(signal.SIGSTOP)  # Or each would report the others' end.
+            for process in ranks:
                 process.kill()
                 process.wait()
 

@@ -117,7 +117,7 @@ def _sections(report: Report, verbose: bool) -> Iterator[RenderableType]:
             yield _titled(f"Hops over {fabric.name}", Text("\n").join(_ring(fabric)))
     if report.stacks:
         groups = report.stacks if verbose else report.stacks[:_STACKS_SHOWN]
-        yield _titled("Stacks", _stacks(groups, verbose))
+        yield _titled("Stacks", _stacks(groups, verbose, lines_shown=bool(report.processes)))
     if (skips := tables.skip_table(report)).rows:
         yield _titled(skips.title, grid(skips))
 
@@ -154,14 +154,14 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
         yield Text.assemble((stem, "dim"), _link(run[0]))
 
 
-def _stacks(groups: Sequence[StackGroup], verbose: bool) -> Grid:
+def _stacks(groups: Sequence[StackGroup], verbose: bool, *, lines_shown: bool) -> Grid:
     drawn = Grid.grid(padding=(0, 2))
     drawn.add_column(max_width=24)
     drawn.add_column(overflow="fold")
     for group in groups:
         numbered = len(set(group.ranks)) == len(group.members)
         lines = [_text(", ".join(group.threads) or "no thread is inside MLX")]
-        lines += [_text(group.python_line, "dim")] if group.python_line else []
+        lines += [_text(group.python_line, "dim")] if group.python_line and not lines_shown else []
         lines += [_text(f"  {frame}", "dim") for frame in (group.frames if verbose else ())]
         who = rank_listing(group.ranks) if numbered else listing(group.members)
         drawn.add_row(_text(who), Text("\n").join(lines))

@@ -1,5 +1,6 @@
 """What rules share: building a finding, and finding the odd one out."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -15,6 +16,8 @@ Key = TypeVar("Key")
 Value = TypeVar("Value", bound=Hashable)
 
 MAX_QUOTES = 8
+# A summary may begin with a host's name, which must keep its case.
+_STARTS_LOW = re.compile(r"^(?:ranks?|pid|the|a|every|nothing|what)(?= )")
 
 
 def finding(
@@ -38,7 +41,7 @@ def finding(
         id,
         severity,
         confidence,
-        " ".join(plain(summary).split()),
+        _STARTS_LOW.sub(lambda word: word[0].capitalize(), " ".join(plain(summary).split())),
         hosts=tuple(dict.fromkeys(filter(None, hosts))),
         ranks=tuple(sorted(culprits)),
         victims=tuple(sorted({rank for rank in victims if rank is not None} - culprits)),

@@ -100,7 +100,7 @@ RANK_CAUSES = (
         "Ranks wait for one that is busy elsewhere",
         "It computes, sleeps or swaps outside the collective. The job may yet go on, but Mac "
         "peers that wait more than five seconds can be ended by the GPU watchdog.",
-        "See what that rank does at the line that is shown. If it is only slower, give it less "
+        "See what that rank is doing outside the collective. If it is only slower, give it less "
         "of the model, and keep its node from swapping or sleeping.",
         Proof.FAULT,
         explains=("gpu-watchdog",),

@@ -97,7 +97,7 @@ class Case:
         waiting = [*self.blocked, *self.job.doing(Activity.JOINING)]
         return finding(
             id,
-            summary[0].upper() + summary[1:],
+            summary,
             severity,
             confidence,
             hosts=(party.host for party in culprits),
@@ -114,7 +114,8 @@ class Case:
 
 def names(parties: Sequence[Party]) -> str:
     numbers = [party.number for party in parties if party.number is not None]
-    if len(parties) > 2 and len(numbers) == len(parties):
+    apart = len({party.host for party in parties}) == len(parties) <= 2
+    if not apart and len(numbers) == len(parties):
         return rank_listing(numbers)
     return listing(party.label for party in parties)
 

@@ -23,7 +23,7 @@ def lone_ranks(facts: Facts) -> Iterator[Finding]:
         sure = all(rank.size == 1 for rank in lone) or meant_more
         yield finding(
             "world-size-one",
-            agreeing(lone, "is in a group of one", "are each in a group of one").capitalize()
+            agreeing(lone, "is in a group of one", "are each in a group of one")
             + (": exo placed the model on one node" if lone[0].is_exo else ""),
             "error" if meant_more or (launched and len(facts.nodes) > 1) else "warning",
             "confirmed" if sure else "likely",
