@@ -37,7 +37,7 @@ No Mac and no GPU has run any of this. The last column is the best evidence in t
   that read it are skipped where that collection is absent.
 - **A stand-in** is a lab node that answers as a Mac or a GPU would. It shows that the code does
   what was meant, and not that the hardware behaves so.
-- **Text from MLX's source** is a message that was typed from the code that prints it.
+- **Text written for the tests** follows the wording of the code that prints it.
 
 On a Mac, even the findings with a real fault read their evidence through commands that only a
 stand-in has answered.

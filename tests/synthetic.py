@@ -23,6 +23,9 @@ class Scene:
     computing: set = field(default_factory=set)
     # Ranks whose pid belongs to another process by the second reading.
     reused: set = field(default_factory=set)
+    # What waits in the Recv-Q of a rank that is outside the collective.
+    unread_bytes: int = 4096
+    interval_s: float = 1
     moving: bool = False
     without_ss: bool = False
     stall_seconds: float = 30
@@ -53,7 +56,9 @@ def _sockets(scene, rank, moment):
     left, right = (rank - 1) % scene.size, (rank + 1) % scene.size
     count = 90000 + 4096 * moment * scene.moving
     idle_ms = 0 if scene.moving else int((scene.quiet_s + moment) * 1000)
-    unread = 4096 * (rank in scene.asleep | scene.computing and len(scene.asleep) < scene.size)
+    unread = scene.unread_bytes * (
+        rank in scene.asleep | scene.computing and len(scene.asleep) < scene.size
+    )
     info = f"rto:200 bytes_acked:{count} bytes_received:{count} lastsnd:{idle_ms} lastrcv:{idle_ms}"
     own = address(rank)
     return (
@@ -85,7 +90,7 @@ def evidence_of(scene):
             Capture(host, "group-file", str(PID), files={"/tmp/ring.json": ring}),
         ]
         for moment in range(2):
-            when = {"key": str(moment), "time_s": 1.0 + moment}
+            when = {"key": str(moment), "time_s": 1.0 + moment * scene.interval_s}
             captures.append(Capture(host, "threads", files=_threads(scene, rank, moment), **when))
             if scene.without_ss:
                 missing = {"command": "ss", "status": None, "error": "it is not installed"}

@@ -134,6 +134,8 @@ def test_text_with_no_failure_in_it_is_incomplete_and_never_healthy(run, text):
     [
         (None, "No such file"),
         (b"", "is empty"),
+        (b'// rack 2\n[{"ssh": "a", "ips": []}]', "JSON has no comments"),
+        (b'{"backend": " ring", "hosts": [{"ssh": "a"}]}', "' ring' is not one of"),
         (b"\x7fELF\0\0\0", "binary"),
         (b'{"ringdoctor_bundle": 1, "written_by": "0.1', "truncated"),
         (b'{"ringdoctor_bundle": 99}', "newer format"),
@@ -150,4 +152,13 @@ def test_a_bad_file_exits_2_with_the_cause(run, tmp_path, content, words):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/bundles/*.bundle")), ids=lambda p: p.name)
 def test_a_bundle_of_every_released_format_still_opens(run, path):
-    assert run("explain", "--json", path).lead["id"] == path.stem.partition("-")[2]
+    assert run("explain", "--json", path).lead["id"] == path.stem.partition(".")[2]
+
+
+def test_a_bundle_cannot_plant_a_command_in_a_fix(explain):
+    evidence = {"command": "check", "cluster": {"members": [{"host": "a; reboot"}]}}
+    content = {"ringdoctor_bundle": 1, "written_by": "0", "evidence": evidence}
+    result = explain({"b": json.dumps(content)})
+
+    assert result.status == 2
+    assert "not a host name" in result.stderr

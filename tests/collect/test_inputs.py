@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-import sys
 
 import pytest
 
@@ -76,11 +75,16 @@ def test_a_file_just_past_its_limit_is_refused_unread(head, limit, message, save
         read_input(saved(head, limit + 1))
 
 
-def test_a_dash_is_stdin_and_leaves_it_open(saved, monkeypatch):
+def test_a_dash_is_stdin_and_leaves_it_open(saved):
+    original = os.dup(0)
     with open(saved(b"a line\n")) as stdin:
-        monkeypatch.setattr(sys, "stdin", stdin)
+        os.dup2(stdin.fileno(), 0)
+    try:
         capture = read_input("-")
-        assert (capture.key, capture.text, stdin.read()) == ("stdin", "a line\n", "")
+        assert (capture.key, capture.text, os.read(0, 1)) == ("stdin", "a line\n", b"")
+    finally:
+        os.dup2(original, 0)
+        os.close(original)
 
 
 def test_only_allowed_variables_of_a_hostfile_enter_evidence(saved):

@@ -3,7 +3,8 @@
 import pytest
 
 from ringdoctor.analysis import analyse
-from tests.synthetic import Scene, evidence_of
+from ringdoctor.evidence import Capture
+from tests.synthetic import PID, Scene, evidence_of
 
 
 def outcome(**scene):
@@ -53,3 +54,34 @@ def test_the_culprit_among_a_thousand_ranks_is_found_and_the_rest_are_victims():
     (finding,) = analyse(evidence_of(Scene(size=1024, asleep={700}))).findings
 
     assert (finding.hosts, finding.ranks, len(finding.victims)) == (("n700",), (700,), 1023)
+
+
+def test_an_idle_job_that_has_just_got_work_has_not_stalled_for_as_long_as_it_idled():
+    _, findings = outcome(computing={2}, quiet_s=900, unread_bytes=0)
+
+    assert findings == [("straggler", "warning", (2,))]
+
+
+def test_a_fatal_line_of_an_earlier_run_is_no_error_in_an_idle_job():
+    evidence = evidence_of(Scene(asleep={0, 1, 2, 3}))
+    old = "[ring] Receiving from socket 4 failed with errno 14"
+    evidence.captures.append(Capture("n1", "stderr", str(PID), files={"/job.log": old}))
+
+    assert [(f.id, f.severity) for f in analyse(evidence).findings] == [("ring-efault", "warning")]
+
+
+def test_an_unrelated_mlx_process_is_no_rank():
+    evidence = evidence_of(Scene())
+    listing = next(capture for capture in evidence.captures if capture.source == "proc")
+    for name in ("stat", "cmdline", "maps"):
+        younger = listing.files[f"/proc/{PID}/{name}"].replace(" 5000", " 80000")
+        listing.files[f"/proc/900/{name}"] = younger
+
+    assert [process.pid for process in analyse(evidence).processes] == [PID] * 4
+
+
+@pytest.mark.parametrize(("gone", "severity"), [({1}, "error"), ({1, 2, 3}, "warning")])
+def test_ranks_that_leave_while_nobody_waits_may_be_finishing(gone, severity):
+    _, findings = outcome(asleep={0, 1, 2, 3}, reused=gone, interval_s=3)
+
+    assert [found[:2] for found in findings] == [("rank-died", severity)]

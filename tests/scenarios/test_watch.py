@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sys
+import time
 
 import pytest
 
@@ -159,3 +160,24 @@ def test_input_output_and_failure_of_any_command_pass_through(lab):
     assert result.stderr.startswith("note\n")
     assert result.status == 1
     assert "status 7" in result.stdout
+
+
+def test_a_job_is_not_ended_for_its_slow_start_its_slow_end_or_another_jobs_fault(lab):
+    faults.stop(start_job(lab, "idle", nodes=[0, 1], fabric=1), 1)
+    program = lab.new_path("patient", ".py")
+    program.write_text(
+        "import time, mlx.core as mx\n"
+        "print('ImportError: no flash_attn, falling back', flush=True)\n"
+        "time.sleep(5)\n"
+        "rank = mx.distributed.init().rank()\n"
+        "mx.eval(mx.distributed.all_sum(mx.ones(9)))\n"
+        "time.sleep(5 * (rank == 0))\n"
+        "print('saved', rank)\n"
+    )
+    command = planned_job(lab, nodes=[0, 1], program=program).command
+    time.sleep(2)  # Process ages are known to the second.
+    flags = ("--stop-on-hang", "--stall-seconds", 2, "--log", "not-yet.log")
+    result = lab.doctor("watch", *flags, "--", *command)
+
+    assert (result.status, result.errors) == (0, []), result.stdout
+    assert "saved 0" in result.stderr

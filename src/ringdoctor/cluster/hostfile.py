@@ -215,7 +215,7 @@ def _from_launcher(hostfile: _Hostfile, name: str, flags: LaunchFlags) -> Cluste
     backend = flags.backend or hostfile.backend or _implied_backend(hostfile)
     if backend not in BACKENDS:
         where = "--backend" if flags.backend else place
-        raise InputError(f"{where}: {clip(backend, 40)!r} is not one of {', '.join(BACKENDS)}")
+        raise InputError(f"{where}: {backend[:40]!r} is not one of {', '.join(BACKENDS)}")
     # One counter runs over hosts, addresses and connections (launch.py, launch_ring).
     ports = count(flags.starting_port)
     members = []

@@ -24,6 +24,7 @@ from ringdoctor.limits import MAX_BUNDLE_BYTES, MAX_LOG_BYTES
 from ringdoctor.text import plain
 
 _SNIFFED_BYTES = 16 * 1024
+_COMMENT = re.compile(r"(?m)^ *(?://|#|/\*).*")
 # A list of addresses or of address lists, or hosts in a list or an object. Any quote mark will
 # do, so that a wrong one is reported as a hostfile's fault.
 _HOSTFILE = re.compile(
@@ -69,7 +70,7 @@ def _read(name: str) -> Evidence | Capture | None:
         start = text_of(head[:_SNIFFED_BYTES], label)
         if size_bytes > MAX_LOG_BYTES:
             raise too_long(label)
-        if _HOSTFILE.match(unwrapped(start).lstrip()):
+        if _HOSTFILE.match(_COMMENT.sub("", unwrapped(start)).lstrip()):
             return _hostfile_capture(head, label)
         text = excerpt(head, stream, label).decode("utf-8-sig", "replace")
     is_blank = len(head) <= WHOLE_BYTES and not text.strip()

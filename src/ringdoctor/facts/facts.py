@@ -12,8 +12,9 @@ from ringdoctor.facts.captures import Captures
 from ringdoctor.facts.examination import Examination, parse_examination
 from ringdoctor.facts.fabrics import Fabric, find_fabrics
 from ringdoctor.facts.gpu import GpuState, find_gpu_state
+from ringdoctor.facts.grouping import group_into_jobs
 from ringdoctor.facts.identity import find_ranks, ring_of
-from ringdoctor.facts.jobs import Job, Surroundings, group_into_jobs
+from ringdoctor.facts.jobs import Job, Surroundings
 from ringdoctor.facts.links import OK, Link, find_link
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.probes import Probe, find_probes

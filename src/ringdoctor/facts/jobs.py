@@ -1,7 +1,6 @@
-"""Ranks grouped into jobs, and what a job as a whole is doing."""
+"""What a job as a whole is doing."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,7 @@ from ringdoctor.cluster.model import Cluster, Endpoint, is_loopback
 from ringdoctor.environment import PROBE_RING
 from ringdoctor.evidence import NO_HOST
 from ringdoctor.facts.examination import Examination
-from ringdoctor.facts.identity import SocketKey, infer_sides, socket_key
+from ringdoctor.facts.identity import SocketKey, socket_key
 from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
 from ringdoctor.parse.sockets import Socket
 
@@ -272,96 +271,3 @@ class Job:
         unsent = [end for end in rank.ends if end.socket.send_queue]
         drained = [e for e in rank.ends if e.socket.received_bytes and not e.socket.recv_queue]
         return unsent or drained or rank.ends
-
-
-def group_into_jobs(ranks: Sequence[Rank], around: Surroundings) -> list[Job]:
-    infer_sides(ranks)
-    groups: list[list[Rank]] = []
-    taken: list[set[int | None]] = []
-    # Newest first, so that a new job's ranks find each other before a stale one's.
-    parts = sorted(_connected(ranks), key=lambda part: min(r.process.age_s for r in part))
-    for part in parts:
-        numbers = {rank.number for rank in part}
-        for group, used in zip(groups, taken, strict=True):
-            if (
-                None not in numbers | used
-                and used.isdisjoint(numbers)
-                and _same_job(group[0], part[0])
-            ):
-                group += part
-                used |= numbers
-                break
-        else:
-            groups.append(part)
-            taken.append(numbers)
-    for group in groups:
-        _number_by_position(group, around.cluster)
-        group.sort(key=lambda rank: (rank.number is None, rank.number, rank.host))
-    return [Job(group, around) for group in groups]
-
-
-def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
-    ends = {
-        r: {(e.socket.local, e.socket.peer) for x in r.readings for e in r.ends_at(x)}
-        for r in ranks
-    }
-    owners = {socket_key(rank.host, *pair): rank for rank in ranks for pair in ends[rank]}
-    neighbours: dict[Rank, set[Rank]] = defaultdict(set)
-    for rank in ranks:
-        for local, peer in ends[rank]:
-            if other := owners.get(socket_key(rank.host, peer, local)):
-                neighbours[rank].add(other)
-    parts, seen = [], set()
-    for rank in ranks:
-        if rank not in seen:
-            seen.add(rank)
-            part = [rank]
-            for member in part:
-                fresh = neighbours[member] - seen
-                seen |= fresh
-                part += fresh
-            parts.append(part)
-    return parts
-
-
-def _same_job(one: Rank, other: Rank) -> bool:
-    """Loose enough to hold ranks whose hostfiles disagree, which is a fault to be found."""
-    if not one.backend or (one.backend, one.is_exo) != (other.backend, other.is_exo):
-        return False
-    if one.ring is None or other.ring is None:
-        sizes = {one.size, other.size} - {None}
-        return len(sizes) <= 1 and 1 not in sizes and _coordinator(one) == _coordinator(other)
-    if one.ring is other.ring and not is_loopback(one.ring[0][0].address if one.ring[0] else ""):
-        return True
-    mine, theirs = ({e for entry in r.ring or () for e in entry if e.port} for r in (one, other))
-    if all(is_loopback(e.address) for e in mine | theirs) and one.host != other.host:
-        return False
-    same_ports = {e.port for e in mine} == {e.port for e in theirs}
-    return not mine.isdisjoint(theirs) or (same_ports and one.size == other.size and one.is_exo)
-
-
-def _coordinator(rank: Rank) -> tuple[str | None, ...]:
-    names = ("MLX_JACCL_COORDINATOR", "JACCL_COORDINATOR", "NCCL_HOST_IP", "NCCL_PORT")
-    return tuple(map(rank.process.env.get, names))
-
-
-def _number_by_position(group: list[Rank], cluster: Cluster | None) -> None:
-    """Ranks that told us nothing are numbered by their ports, or by the user's hostfile."""
-    if any(rank.number is not None for rank in group):
-        return
-    ports = {
-        rank: min(
-            (local.port for (local, _), s in rank.inferred_sides.items() if s == LEFT), default=0
-        )
-        for rank in group
-    }
-    dialled = {p.port for r in group for (_, p), side in r.inferred_sides.items() if side == RIGHT}
-    hosts = [member.host for member in cluster.members] if cluster and cluster.origin else []
-    distinct = set(ports.values())
-    if len(group) > 1 and len(distinct) == len(group) and distinct <= dialled:
-        for number, rank in enumerate(sorted(group, key=ports.__getitem__)):
-            rank.number, rank.size = number, len(group)
-    elif hosts and len(set(hosts)) == len(hosts):
-        for rank in group:
-            if rank.inferred_sides and not rank.is_exo and rank.host in hosts:
-                rank.number, rank.size = hosts.index(rank.host), len(hosts)

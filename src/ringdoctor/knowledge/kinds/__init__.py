@@ -10,7 +10,7 @@ class Proof(str, Enum):
     FAULT = "a real fault, caused on Linux"
     CAPTURE = "real output or a message from a public report"
     STAND_IN = "a stand-in for the hardware"
-    WORDING = "text written from MLX's source"
+    WORDING = "text written for the tests"
 
 
 @dataclass(frozen=True)

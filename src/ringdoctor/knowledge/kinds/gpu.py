@@ -30,7 +30,7 @@ GPU_CAUSES = (
         "A GPU fails a small evaluation",
         "The CPU control passed, but the same sum on the GPU raised or came out wrong.",
         "Reinstall the MLX wheel for this OS or CUDA driver. If it still fails, reboot.",
-        Proof.STAND_IN,
+        Proof.WORDING,
     ),
     Kind(
         "gpu-out-of-memory",
@@ -88,7 +88,7 @@ GPU_ECHOES = (
         "A live process holds the GPU",
         "A small evaluation did not finish, but a process is alive that may be using the GPU.",
         "Once that process has ended, run `ringdoctor check --only gpu`.",
-        Proof.STAND_IN,
+        Proof.WORDING,
     ),
     Kind(
         "unkillable-process",
