@@ -181,3 +181,13 @@ def test_a_job_is_not_ended_for_its_slow_start_its_slow_end_or_another_jobs_faul
 
     assert (result.status, result.errors) == (0, []), result.stdout
     assert "saved 0" in result.stderr
+
+
+def test_a_death_under_mlx_launch_is_an_alarm_even_with_no_log(lab):
+    job = start_job(lab, nodes=[0, 1, 2], launcher=True, port=26100, elements=1 << 20)
+    watcher = watching(lab, job)
+    faults.kill(job, 1)
+    result = finish(watcher.process)
+
+    assert (result.status, result.lead["id"]) == (1, "rank-died"), result.stdout
+    assert result.lead["ranks"] in ([], [1])

@@ -66,7 +66,7 @@ def find_remains(entries: Mapping[int, Sequence[Endpoint]], around: Surroundings
 
 
 def was_torn_down(job: Job) -> bool:
-    """Ranks that finish have read all that was sent, so each connection closes without a reset."""
+    """Ranks that finish have read all that was sent, so a connection rarely ends in a reset."""
     known = job.around.sockets
     searched = all(job.around.tables.get(rank.host) for rank in job.ranks)
     return searched and any(

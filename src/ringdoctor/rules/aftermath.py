@@ -59,7 +59,8 @@ def _failures(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
     started = formed or (succeeded and not any(text.log.exits for text in texts))
     said = [_placed(f, hosts) for f in read_texts(texts, ignoring=OF_START_UP if started else ())]
     causes = [found for found in said if found.id not in ECHOES]
-    torn = any(map(was_torn_down, facts.jobs))
+    # A rank that loses its peer says so. Sockets are asked only where no log could be read.
+    torn = not texts and any(map(was_torn_down, facts.jobs))
     first = _first_to_go(hosts, texts, remains)
     if len(causes) == 1 and causes[0].id == "ring-efault" and not causes[0].ranks and first:
         # A log that all ranks share does not say who wrote a line.
@@ -81,16 +82,21 @@ def _failures(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
             evidence=evidence,
         )
         yield _placed(found, hosts)
-    elif first and (not said or _is_silent(first[0], texts)):
+    elif torn:
+        yield _placed(
+            finding(
+                "rank-died",
+                "Every rank has ended, and a connection was reset rather than closed. That is how "
+                "a death looks, and only rarely a clean end",
+                confidence="possible",
+                ranks=first,
+                fix="The job's log would settle it: pass it to `ringdoctor explain`.",
+            ),
+            hosts,
+        )
+    elif first and _is_silent(first[0], texts):
         summary = f"Rank {first[0]} ended without a word, and the others followed it"
         yield _placed(finding("rank-died", summary, confidence="likely", ranks=first), hosts)
-    elif not said:
-        yield finding(
-            "rank-died",
-            "The ranks did not finish together: their connections were reset, not closed",
-            confidence="likely",
-            fix="The job's log tells which went first: pass it to `ringdoctor explain`.",
-        )
 
 
 def _placed(found: Finding, hosts: Mapping[int, str]) -> Finding:

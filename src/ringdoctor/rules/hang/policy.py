@@ -56,5 +56,8 @@ def may_pause(job: Job, facts: Facts, stall_seconds: float) -> bool:
     if not job.is_stalled:
         return False
     all_linux = job.is_whole and not any(facts.nodes[rank.host].is_mac for rank in job.live)
-    harmless = all_linux or job.stall_s > _WATCHDOG_S
-    return harmless and (not job.doing(Activity.COMPUTING) or has_failed(job, facts, stall_seconds))
+    if computing := job.doing(Activity.COMPUTING):
+        # It may be working for real, or napping in a CUDA event wait. Only its stack tells.
+        dated = any(rank.unread_bytes for rank in computing) or job.seen_s > _WATCHDOG_S
+        return dated and job.stall_s >= max(stall_seconds, _WATCHDOG_S)
+    return all_linux or job.stall_s > _WATCHDOG_S
