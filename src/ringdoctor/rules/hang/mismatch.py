@@ -58,12 +58,23 @@ def _culprits(job: Job, calls: dict[Rank, str]) -> tuple[list[Rank], str]:
     # A pipeline's ranks are in different calls by right.
     if _is_symmetric(live) and (odd := _only_one(calls)):
         return odd, "is in another call than the rest"
+    together = grouped({rank: _in_a_collective(rank) for rank in live})
+    comparable = len(live) > 2 or _is_symmetric(live)
+    if comparable and None not in together and len(together.get(False, ())) == 1:
+        return together[False], "waits in a send or a recv while the rest are in a collective"
     # In one and the same call it is the sizes that differ, and counters cannot say whose.
     if set(calls.values()) & set(_SYMMETRIC) and len(set(calls.values())) == 1:
         return [], ""
     if odd := _first_to_stop_sending(live):
         return odd, "is where the data stops: it has not sent what its peers wait for"
     return (live, "waits for the other") if len(live) == 2 else ([], "")
+
+
+def _in_a_collective(rank: Rank) -> bool | None:
+    """A collective has a pool thread waiting as well as the stream thread."""
+    if rank.dump and rank.dump.call:
+        return rank.dump.call in _SYMMETRIC
+    return rank.awaited_futures > 1 if rank.awaited_futures else None
 
 
 def _received(rank: Rank) -> int:
@@ -89,10 +100,15 @@ def _first_to_stop_sending(ranks: list[Rank]) -> list[Rank]:
     A pipeline's first stage is always ahead and its last behind, so those two are judged by the
     stages between them: level if the first has sent nothing, ahead if only the last is missing.
     """
-    behind_end, ahead_end = sorted((ranks[0], ranks[-1]), key=_lead)
+    if _is_symmetric(ranks):
+        # An array that does not divide evenly makes the leads drift, and then they differ.
+        last, *others = sorted(ranks, key=_lead)
+        alike = _lead(others[0]) > 0.75 * _lead(others[-1])
+        return [last] if _lead(last) < 0 and alike else []
+    last_stage, first_stage = sorted((ranks[0], ranks[-1]), key=_lead)
     middle = ranks[1:-1]
+    if not (middle and _lead(last_stage) < 0 < _lead(first_stage)):
+        return []
     if behind := [rank for rank in middle if _lead(rank) < 0]:
         return behind if len(behind) == 1 else []
-    if _lead(behind_end) >= 0 or not (middle or _is_symmetric(ranks)):
-        return []
-    return [behind_end] if any(map(_lead, middle)) or _is_symmetric(ranks) else [ahead_end]
+    return [last_stage] if any(map(_lead, middle)) else [first_stage]

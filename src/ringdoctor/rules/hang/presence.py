@@ -31,6 +31,8 @@ def stopped(case: Case) -> Finding | None:
 def died(case: Case) -> Finding | None:
     job = case.job
     gone = [absent for absent in job.absent if absent.searched]
+    if job.is_joining:
+        return None
     if not gone:
         return _died_elsewhere(case)
     numbers = {absent.number for absent in gone}
