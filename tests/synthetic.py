@@ -21,7 +21,7 @@ class Scene:
     quiet_s: float = 60
     asleep: set = field(default_factory=set)
     computing: set = field(default_factory=set)
-    # Ranks whose pid belongs to another process by the second reading.
+    # Ranks whose pid belongs to another process by the time that it is read.
     reused: set = field(default_factory=set)
     # What waits in the Recv-Q of a rank that is outside the collective.
     unread_bytes: int = 4096
@@ -42,7 +42,7 @@ def _stat(number, state, user_ticks, system_ticks, started=_STARTED_TICKS):
 
 def _threads(scene, rank, moment):
     busy = 100 * (moment + 1)
-    started = _STARTED_TICKS + 900 * (moment and rank in scene.reused)
+    started = _STARTED_TICKS + 900 * (rank in scene.reused)
     stats = [_stat(PID + n, "S", 5, 5, started) for n in range(6)]
     if rank in scene.computing:
         stats[1] = _stat(PID + 1, "R", busy, 0)

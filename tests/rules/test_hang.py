@@ -1,10 +1,11 @@
 """When a stall becomes an error, on synthetic evidence whose clock the test sets."""
 
 import pytest
+from msgspec.structs import replace
 
 from ringdoctor.analysis import analyse
 from ringdoctor.evidence import Capture
-from tests.synthetic import PID, Scene, evidence_of
+from tests.synthetic import PID, Scene, address, evidence_of
 
 
 def outcome(**scene):
@@ -85,3 +86,13 @@ def test_ranks_that_leave_while_nobody_waits_may_be_finishing(gone, severity):
     _, findings = outcome(asleep={0, 1, 2, 3}, reused=gone, interval_s=3)
 
     assert [found[:2] for found in findings] == [("rank-died", severity)]
+
+
+def test_a_peer_behind_nat_has_not_lost_its_connection():
+    evidence = evidence_of(Scene(asleep={2}))
+    for position, capture in enumerate(evidence.captures):
+        if (capture.host, capture.source) == ("n0", "ss"):
+            text = capture.text.replace(f"{address(0)}:50000", "172.20.0.2:41000")
+            evidence.captures[position] = replace(capture, text=text)
+
+    assert [found.id for found in analyse(evidence).findings] == ["straggler"]

@@ -88,7 +88,8 @@ def _run(observer: Observer, cluster: Cluster, fabric: Fabric, plan: Plan) -> bo
 def _narrow(observer: Observer, cluster: Cluster, fabric: Fabric) -> None:
     facts = observer.facts()
     splittable = fabric.backend == "ring" and 2 < len(fabric.hops) <= _MAX_NARROWED_HOPS
-    if splittable and is_unexplained(facts, fabric.name):
+    failed = [probe for probe in facts.probes[-1:] if not probe.passed]
+    if splittable and any(is_unexplained(facts, probe) for probe in failed):
         for hop in fabric.hops:
             observer.say(f"Narrowing it down: {hop.source.host} with {hop.target.host}")
             _run(observer, cluster, pair_fabric(fabric, hop), _NARROW)

@@ -18,31 +18,31 @@ Indices = list[int]
 
 
 def failed_probes(facts: Facts) -> Iterator[Finding | Skip]:
-    needed = {fabric.name for fabric in facts.needed_fabrics}
-    diagnosed = False
     for probe in facts.probes:
-        run = probe.run
-        stressed = run.purpose == "stress"
-        severity: Severity = "error" if stressed or run.fabric in needed else "warning"
-        if probe.passed or run.purpose == "narrow":
-            continue
-        if probe.wrong:
-            yield _corruption(facts, probe)
-        elif run.outcome in ("lost", "port-taken"):
-            why = "a node was lost" if run.outcome == "lost" else "another process took its port"
-            yield Skip("probes", "", f"the probe of {run.fabric} ended early: {why}", vital=True)
-        elif run.outcome == "crashed":
-            yield from _crash(facts, probe, severity)
-        else:
-            # Only the first probe to stall has its ranks examined.
-            yield from _stall(facts, probe, severity, [] if diagnosed else _diagnosis(facts, probe))
-            diagnosed = True
+        if not probe.passed and probe.run.purpose != "narrow":
+            yield from _failure(facts, probe)
 
 
-def is_unexplained(facts: Facts, fabric: str) -> bool:
-    """Whether the fabric's probe failed with no one to blame."""
-    failed = (found for found in failed_probes(facts) if isinstance(found, Finding))
-    return any(not found.hosts and fabric in found.summary for found in failed)
+def is_unexplained(facts: Facts, probe: Probe) -> bool:
+    """Whether it failed with no one to blame."""
+    return any(isinstance(found, Finding) and not found.hosts for found in _failure(facts, probe))
+
+
+def _failure(facts: Facts, probe: Probe) -> Iterator[Finding | Skip]:
+    run = probe.run
+    needed = any(fabric.name == run.fabric for fabric in facts.needed_fabrics)
+    severity: Severity = "error" if needed or run.purpose == "stress" else "warning"
+    if probe.wrong:
+        yield _corruption(facts, probe)
+    elif run.outcome in ("lost", "port-taken"):
+        why = "a node was lost" if run.outcome == "lost" else "another process took its port"
+        yield Skip("probes", "", f"the probe of {run.fabric} ended early: {why}", vital=True)
+    elif run.outcome == "crashed":
+        yield from _crash(facts, probe, severity)
+    else:
+        # Only the first probe to fail has its ranks examined.
+        examined = probe is next(other for other in facts.probes if not other.passed)
+        yield from _stall(facts, probe, severity, _diagnosis(facts, probe) if examined else [])
 
 
 def _stage(probe: Probe) -> str:

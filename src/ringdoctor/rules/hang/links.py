@@ -44,7 +44,15 @@ def _cut_links(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
         for end in rank.ends:
             peer = parties.get(rank.neighbour(end.side))
             unaware = end.socket.state == ESTABLISHED and not job.far_socket(rank, end)
-            if peer and unaware and job.around.tables.get(peer.host) and (rank.quiet_s or 0) > 1:
+            # Behind NAT the far end is there, under another address.
+            lost = not isinstance(peer, Rank) or peer.lost_sides
+            if (
+                peer
+                and unaware
+                and lost
+                and job.around.tables.get(peer.host)
+                and (rank.quiet_s or 0) > 1
+            ):
                 cuts.append(((rank, peer), rank.host, end.socket))
     for one in find_remains(job.entries, job.around).cut_off if searched else ():
         if one.rank in parties and one.peer in parties:

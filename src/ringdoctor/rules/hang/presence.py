@@ -87,7 +87,11 @@ def _is_fatal(case: Case, gone: list[Absent]) -> bool:
     job = case.job
     if case.blocked or job.known_stall_s or any(text.log.has(*ECHOES) for text in case.texts):
         return True
-    still = min(rank.watched_s for rank in job.live) >= STALL_PROOF_S
+    ended = [
+        [r.time_s for r in rank.readings if not r.state] for rank in job.ranks if not rank.alive
+    ]
+    spans = [times[-1] - times[0] for times in ended] + [rank.watched_s for rank in job.live]
+    still = min(spans) >= STALL_PROOF_S
     return still and len(gone) < len(job.live) and not job.doing(Activity.COMPUTING)
 
 
