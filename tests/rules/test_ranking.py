@@ -53,3 +53,9 @@ def test_every_id_in_the_rules_is_in_the_catalog_and_every_entry_is_used():
 
     assert called | messages | {id for k in CATALOG.values() for id in k.explains} <= set(CATALOG)
     assert [id for id in CATALOG if f'"{id}"' not in source and id not in messages] == []
+
+
+def test_hosts_stand_in_the_order_of_their_ranks():
+    found = finding("ring-peer-unreachable", "", hosts=["a", "z"], ranks=[2, 1])
+
+    assert (found.ranks, found.hosts) == ((1, 2), ("z", "a"))

@@ -173,12 +173,13 @@ def test_ranks_that_are_each_alone_are_found(lab):
     assert (result.status, result.lead["id"], result.lead["ranks"]) == (1, "world-size-one", [0, 1])
 
 
-def test_a_pid_that_is_gone_or_not_mlx_says_so(lab):
+def test_a_pid_that_is_gone_or_not_mlx_or_not_ours_says_so(lab):
     job = start_job(lab, "idle", nodes=[0, 1])
     results = {
         "is gone": lab.doctor("diagnose", 999999, on=0),
         "not an MLX process": lab.doctor("diagnose", 1, on=0),
     }
+    results["not ours to read"] = lab.doctor("diagnose", job.pid(0), on=0, user="guest")
     job.stop()
     wait_until(lambda: not lab.leftovers())
     results["no MLX rank is running"] = lab.doctor("diagnose", "--hosts", "node0,node1")

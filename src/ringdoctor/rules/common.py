@@ -36,6 +36,12 @@ def finding(
 
     Its lines that start with `$ ` are commands to paste.
     """
+    hosts, ranks = list(hosts), list(ranks)
+    if len(hosts) == len(ranks):
+        # "Ranks 1 and 2 on a and b" must pair up.
+        hosts = [
+            host for _, host in sorted(zip(ranks, hosts, strict=True), key=lambda p: p[0] or 0)
+        ]
     culprits = {rank for rank in ranks if rank is not None}
     return Finding(
         id,

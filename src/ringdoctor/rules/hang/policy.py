@@ -32,6 +32,9 @@ def is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> 
     if job.moved:
         # A job that has just begun to hang still drains its buffers.
         lasting = job.backend != "ring" or all(rank.times_moved > 1 for rank in job.live)
+        # The part of a ring that has formed starts to send while the rest is still joining.
+        if job.is_joining:
+            return watched_s >= 6 * STALL_PROOF_S
         return lasting or watched_s >= 2 * STALL_PROOF_S
     # With no counter to give its age, a state must be seen to last.
     ageless = job.quiet_s is None or job.is_joining or any(a.searched for a in job.absent)
