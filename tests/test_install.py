@@ -37,7 +37,8 @@ def as_git_url(source):
         "-m.",
         cwd=source,
     )
-    return f"ringdoctor[cpu] @ git+{source.as_uri()}"
+    # pip 23 takes no URL without a host.
+    return f"ringdoctor[cpu] @ git+file://localhost{source}"
 
 
 @pytest.mark.timeout(600)

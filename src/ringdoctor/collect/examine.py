@@ -26,6 +26,8 @@ _FIRST_INTERVAL_S = 0.15
 _LONGEST_INTERVAL_S = 1.0
 # With no rank to date it by, a crash report this recent may be of the job that is asked about.
 _RECENT_CRASH_S = 3600.0
+# ps rounds ages down, and on a Mac its answer is stamped only once lsof has run too.
+_AGE_ERROR_S = 5.0
 
 Say = Callable[[str], None]
 _round_numbers = itertools.count()
@@ -124,7 +126,7 @@ class Observer:
                 on_host[rank.host].append((job, rank))
 
         starts = [rank.started_s for job in stuck for rank in job.ranks]
-        crashed_within_s = clock_s() - min(starts) if starts else _RECENT_CRASH_S
+        crashed_within_s = clock_s() - min(starts) + _AGE_ERROR_S if starts else _RECENT_CRASH_S
 
         def one(node: Node) -> None:
             here = on_host[node.host]

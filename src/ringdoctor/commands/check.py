@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from ringdoctor.cluster.model import Cluster
 from ringdoctor.collect.examine import Observer
 from ringdoctor.collect.fleet import Fleet
@@ -22,6 +24,8 @@ from ringdoctor.parse.probes import Shape
 from ringdoctor.rules.probes import is_unexplained
 
 _FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.04, iters=40)
+# On a GPU the first step compiles kernels, which would use up the shorter time.
+_GPU_FENCE = msgspec.structs.replace(_FENCE, max_s=1.0)
 _MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.025, fence=_FENCE, diagnose=True)
 _REMEASURE = Plan("remeasure", 5.0, ALL_SUM_SIZES, box_s=0.1)
 _NARROW = Plan("narrow", 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
@@ -58,7 +62,8 @@ def check(fleet: Fleet, cluster: Cluster, options: CheckOptions, operator: Opera
 
 def _probe(observer: Observer, cluster: Cluster, operator: Operator, *, force: bool) -> None:
     evidence, facts = observer.fleet.evidence, observer.facts()
-    plan = _MEASURE
+    on_gpu = any(node.gpu_kind for node in facts.reached)
+    plan = replace(_MEASURE, fence=_GPU_FENCE) if on_gpu else _MEASURE
     for fabric in sorted(facts.fabrics, key=lambda fabric: fabric not in facts.needed_fabrics):
         reason = why_no_probe(facts, fabric)
         if not reason and fabric.backend != "ring" and not operator.consents(JACCL_RISK):
