@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from ringdoctor.cluster.model import Cluster
 from ringdoctor.collect import gpu
 from ringdoctor.collect.examine import Observer
@@ -176,16 +178,7 @@ def _plans(shape: Shape, options: StressOptions, fabrics: int) -> Iterator[Plan]
     first = Plan("stress", options.stall_seconds, ALL_SUM_SIZES[:1], diagnose=True)
     for fast_synch in modes:
         for count in rows:
-            fence = Shape(
-                count,
-                shape.dim,
-                shape.layers,
-                shape.dtype,
-                shape.scalar_allsum,
-                max_s,
-                shape.iters,
-                shape.idle_s,
-            )
+            fence = msgspec.structs.replace(shape, rows=count, max_s=max_s)
             yield replace(first, fence=fence, fast_synch=fast_synch)
 
 

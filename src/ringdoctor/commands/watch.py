@@ -201,6 +201,6 @@ class Watch:
 
 def _is_calm(job: Job, facts: Facts) -> bool:
     """Whether no rank waits. On a Mac, one that seems to compute may be in a fence."""
-    on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
+    on_mac = facts.has_a_mac(job)
     calm = job.doing(Activity.IDLE) if on_mac else job.doing(Activity.IDLE, Activity.COMPUTING)
     return job.moved or (len(calm) == len(job.live) and not job.is_joining)

@@ -152,6 +152,9 @@ class Facts:
             if any((self.nodes[r.host].machine, r.process.pid) in wanted for r in job.ranks)
         ]
 
+    def has_a_mac(self, job: Job) -> bool:
+        return any(self.nodes[rank.host].is_mac for rank in job.live)
+
     def _attach_texts(self, rank: Rank) -> None:
         key = str(rank.process.pid)
         for source in ("py-spy", "stacks"):

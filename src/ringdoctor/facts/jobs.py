@@ -11,7 +11,7 @@ from ringdoctor.evidence import NO_HOST
 from ringdoctor.facts.examination import Examination
 from ringdoctor.facts.identity import SocketKey, socket_key
 from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
-from ringdoctor.parse.sockets import Socket
+from ringdoctor.parse.sockets import ESTABLISHED, Socket
 
 # Ranks that wait this long with nothing moving are stalled, not merely between messages.
 STALL_PROOF_S = 2.0
@@ -139,7 +139,7 @@ class Job:
 
     @cached_property
     def absent(self) -> list[Absent]:
-        if not self.by_number and not any(rank.number is not None for rank in self.ranks):
+        if not any(rank.number is not None for rank in self.ranks):
             return []
         hosts = {rank.number: rank.host for rank in self.ranks}
         # Another user's rank cannot be seen as a process, but its sockets can.
@@ -149,7 +149,7 @@ class Job:
             for end in rank.ends
             if (far := self.far_socket(rank, end))
             and (far.inode or far.pid)
-            and far.state == "ESTABLISHED"
+            and far.state == ESTABLISHED
         }
         missing = []
         for number in range(self.size):
@@ -159,6 +159,11 @@ class Job:
                 searched = host in self.around.tables and (number in hosts or number not in hidden)
                 missing.append(Absent(number, host, address, searched))
         return missing
+
+    @cached_property
+    def gone(self) -> list[Absent]:
+        """The absent ranks that are known not to be running."""
+        return [absent for absent in self.absent if absent.searched]
 
     def _host_of(self, number: int, address: str) -> str:
         if address:
@@ -246,13 +251,13 @@ class Job:
             unseen = self.seen_s >= STALL_PROOF_S and self.around.terms.calm_s is None
             return self.seen_s + age_s * unseen
         polled = [t.runnable_s or math.inf for rank in self.live for t in rank.polling_threads]
-        seen_s = math.inf if self.around.terms.calm_s is None else self._since_calm_s
-        return min(self.quiet_s or 0.0, max(polled, default=math.inf), seen_s)
+        return min(self.quiet_s or 0.0, max(polled, default=math.inf), self._since_calm_s)
 
     @property
     def _since_calm_s(self) -> float:
+        calm_s = self.around.terms.calm_s
         now_s = max((rank.readings[-1].time_s for rank in self.live if rank.readings), default=0.0)
-        return max(now_s - (self.around.terms.calm_s or 0.0), 0.0)
+        return math.inf if calm_s is None else max(now_s - calm_s, 0.0)
 
     @property
     def is_stalled(self) -> bool:

@@ -92,11 +92,10 @@ def _crash(facts: Facts, probe: Probe, severity: Severity) -> Iterator[Finding]:
     # Exits reach us in a race, so a rank that tells of a lost peer is never taken as the first.
     first = [index for index in run.exited if not texts[index].log.has(*ECHOES)][:1]
     said = list(read_texts(texts))
-    named = [found for found in said if found.id not in ECHOES]
-    if severity == "error":
-        yield from said if named or (run.purpose == "stress" and not first) else ()
-        if named or (run.purpose == "stress" and said and not first):
-            return
+    named = any(found.id not in ECHOES for found in said)
+    if severity == "error" and (named or (run.purpose == "stress" and said and not first)):
+        yield from said
+        return
     index = (first or list(run.exited) or [0])[0]
     status = probe.statuses[index]
     how = f"was killed by signal {-status}" if status and status < 0 else f"exited with {status}"

@@ -46,7 +46,7 @@ def _why_stale(job: Job) -> str:
     if job.is_joining:
         # A rank that was started by hand, with nohup, may be waiting by right.
         return "that never started" if job.stall_s > _FORSAKEN_S else ""
-    if any(absent.searched for absent in job.absent):
+    if job.gone:
         return "that has lost a rank"
     if job.is_stalled and job.stall_s > _FORSAKEN_S:
         return "that hangs"

@@ -88,7 +88,7 @@ def _handshakes(ranks: list[Rank]) -> Iterator[Quote]:
 def _first_gap(case: Case) -> tuple[list[Party], str, str]:
     """Links form in the order N-1 to 0, 0 to 1 and so on, so the first one missing is the cause."""
     job = case.job
-    gone = [absent for absent in job.absent if absent.searched]
+    gone = job.gone
     # A rank that was dialled did start. It gave up later, when the next one never listened.
     unborn = [
         absent

@@ -37,8 +37,7 @@ def _cut_links(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
     """A process's end closes its sockets. An end that never heard of that was cut off before."""
     job = case.job
     cuts: list[tuple[tuple[Party, ...], str, Socket]] = []
-    searched = [absent for absent in job.absent if absent.searched]
-    known: list[Party] = [*job.by_number.values(), *searched]
+    known: list[Party] = [*job.by_number.values(), *job.gone]
     parties = {party.number: party for party in known}
     for rank in job.live:
         for end in rank.ends:
@@ -54,7 +53,7 @@ def _cut_links(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
                 and (rank.quiet_s or 0) > 1
             ):
                 cuts.append(((rank, peer), rank.host, end.socket))
-    for one in find_remains(job.entries, job.around).cut_off if searched else ():
+    for one in find_remains(job.entries, job.around).cut_off if job.gone else ():
         if one.rank in parties and one.peer in parties:
             cuts.append(((parties[one.rank], parties[one.peer]), one.host, one.socket))
     return [
@@ -67,7 +66,7 @@ def _lost_at_both_ends(case: Case) -> list[tuple[tuple[Party, ...], Quote]]:
     """With every rank alive and none leaving, only the path can have closed a connection."""
     job = case.job
     leaving = any(end.socket.state == CLOSE_WAIT for rank in job.live for end in rank.ends)
-    if leaving or any(absent.searched for absent in job.absent):
+    if leaving or job.gone:
         return []
     return [
         (
@@ -136,7 +135,7 @@ def lost_worker(case: Case) -> Finding | None:
     # A log may go back to an earlier run.
     said = [rank for rank in said if job.is_stalled or rank.unread_bytes]
     ranks = said or seen or inferred
-    if not ranks or any(absent.searched for absent in job.absent):
+    if not ranks or job.gone:
         return None
     id = case.logged(ranks[0], *_MEMORY_ERRORS)
     proven = bool(said or (seen and all(rank.dump for rank in seen)))

@@ -37,14 +37,14 @@ def is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> 
             return watched_s >= 6 * STALL_PROOF_S
         return lasting or watched_s >= 2 * STALL_PROOF_S
     # With no counter to give its age, a state must be seen to last.
-    ageless = job.quiet_s is None or job.is_joining or any(a.searched for a in job.absent)
+    ageless = job.quiet_s is None or job.is_joining or job.gone
     if ageless and watched_s < STALL_PROOF_S + 0.1:
         return False
     if job.quiet_s is None and not job.is_joining:
         return True
     if not job.is_joining and (job.quiet_s or 0) < STALL_PROOF_S and watched_s < 4 * STALL_PROOF_S:
         return False
-    on_mac = any(facts.nodes[rank.host].is_mac for rank in job.live)
+    on_mac = facts.has_a_mac(job)
     # On a Mac a fence spin looks like computing until it is sampled.
     suspects = (Activity.WAITING, Activity.COMPUTING) if on_mac else (Activity.WAITING,)
     remaining_s = max(stall_seconds, STALL_PROOF_S) - job.stall_s
@@ -58,7 +58,7 @@ def may_pause(job: Job, facts: Facts, stall_seconds: float) -> bool:
         return True
     if not job.is_stalled:
         return False
-    all_linux = job.is_whole and not any(facts.nodes[rank.host].is_mac for rank in job.live)
+    all_linux = job.is_whole and not facts.has_a_mac(job)
     if computing := job.doing(Activity.COMPUTING):
         # It may be working for real, or napping in a CUDA event wait. Only its stack tells.
         dated = any(rank.unread_bytes for rank in computing) or job.seen_s > _WATCHDOG_S

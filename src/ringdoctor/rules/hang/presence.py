@@ -30,7 +30,7 @@ def stopped(case: Case) -> Finding | None:
 
 def died(case: Case) -> Finding | None:
     job = case.job
-    gone = [absent for absent in job.absent if absent.searched]
+    gone = job.gone
     if job.is_joining:
         return None
     if not gone:
