@@ -20,11 +20,11 @@ from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.probes import Probe, find_probes
 from ringdoctor.facts.processes import find_processes, find_rounds
 from ringdoctor.facts.ranks import Rank
+from ringdoctor.facts.stacks import attach_stacks
 from ringdoctor.facts.texts import Text, cluster_of_ring_file, file_text
 from ringdoctor.parse.interfaces import KINDS
 from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import Socket
-from ringdoctor.parse.stacks import parse_dumps
 
 # Where a rank that is gone may have said why.
 LAST_WORDS = ("exo-log", "crash-reports", "panic-reports")
@@ -110,7 +110,7 @@ class Facts:
                 tables[host] = rounds[-1].table if rounds else ()
                 ranks += find_ranks(node, listed, rounds)
         for rank in ranks:
-            self._attach_texts(rank)
+            attach_stacks(rank, self.captures)
         members = self.cluster.members if self.cluster else ()
         owners = {address: member.host for member in members for address in member.addresses}
         owners |= {address: node.host for node in self.reached for address in node.owners}
@@ -154,14 +154,6 @@ class Facts:
 
     def has_a_mac(self, job: Job) -> bool:
         return any(self.nodes[rank.host].is_mac for rank in job.live)
-
-    def _attach_texts(self, rank: Rank) -> None:
-        key = str(rank.process.pid)
-        for source in ("py-spy", "stacks"):
-            capture = self.captures.get(rank.host, source, key)
-            for dump in parse_dumps(capture.text)[:1] if capture else ():
-                rank.python_line = dump.python_line or rank.python_line
-                rank.dump = dump if source == "stacks" else None
 
     @cached_property
     def gpus(self) -> dict[str, GpuState]:
