@@ -9,6 +9,7 @@ from pathlib import Path
 
 AGENT_MARK = "ringdoctor-agent"
 PROBE_MARK = "ringdoctor-probe"
+SNAPSHOT_MARK = "ringdoctor-snapshot"
 NO_PYTHON = "ringdoctor-found-no-python"
 # exo's frozen binary honours -c (exo/__main__.py), and holds an MLX of its own.
 EXO_APP = "/Applications/EXO.app/Contents/Resources/exo/exo"
@@ -38,6 +39,11 @@ def payload(program: str, *arguments: object) -> str:
 
 def probe_argv(python: str) -> list[str]:
     return [python, "-B", "-c", _LOADER, PROBE_MARK]
+
+
+def snapshot_argv(python: str) -> list[str]:
+    """It may run as root, so it imports nothing from the user's directories."""
+    return [python, "-I", "-S", "-B", "-c", _LOADER, SNAPSHOT_MARK]
 
 
 def bootstrap_line(preferred: Sequence[str], nonce: str) -> str:

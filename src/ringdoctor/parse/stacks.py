@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -35,6 +35,8 @@ class ThreadStack:
     python: tuple[str, ...] = ()
     # The share of `sample`'s samples that agree on what it is doing.
     share: float = 1.0
+    # The kernel's id of the thread, where the dump gives it.
+    number: int = field(default=0, repr=False, compare=False)
 
     @cached_property
     def doing(self) -> Doing:
@@ -89,6 +91,12 @@ class Dump:
         inner = lines.python[-1]
         return inner if not own or own[-1] == inner else f"{inner}, called from {own[-1]}"
 
+    def with_python_of(self, other: "Dump") -> "Dump":
+        """Add the Python frames of another dump of the same process, thread by thread."""
+        python = {thread.number: thread.python for thread in other.threads if thread.number}
+        threads = (replace(t, python=t.python or python.get(t.number, ())) for t in self.threads)
+        return Dump(tuple(threads), self.whole)
+
 
 def parse_dumps(text: str) -> list[Dump]:
     """A text may hold the dumps of several processes."""
@@ -102,19 +110,19 @@ def _parse_dump(lines: list[str]) -> Dump:
     text = "\n".join(lines)
     if any(map(_sample_frame, lines)):
         end = next((n for n, line in enumerate(lines) if _SAMPLE_END.search(line)), None)
-        headless, *sections = _sections(lines[:end], _SAMPLE_THREAD)
+        headless, *sections = (s for _, s in _sections(lines[:end], _SAMPLE_THREAD))
         # Under a heading, several roots are one thread's: sample cannot always unwind it.
         trees = [*_sample_trees(headless), *(_merged(_sample_trees(s)) for s in sections)]
         threads = [_commonest(tree) for tree in trees if tree]
         whole = "Call graph:" in text and end is not None
     elif _PYSTACK_FRAME.search(text):
-        threads = [_pystack_thread(section) for section in _sections(lines, _PYSTACK_THREAD)]
-        whole = "ThreadPool::" in text and bool(_PYSTACK_THREAD.search(text))
+        threads = [_pystack_thread(*section) for section in _sections(lines, _PYSTACK_THREAD)]
+        whole = "ThreadPool::" in text and _all_unwound(threads[1:])
     elif _GDB_THREAD.search(text) or re.search(r"#\d+ +0x\w+ in ", text):
-        threads = [_gdb_thread(section) for section in _sections(lines, _GDB_THREAD)]
-        whole = "ThreadPool::" in text and bool(_GDB_THREAD.search(text))
+        threads = [_gdb_thread(*section) for section in _sections(lines, _GDB_THREAD)]
+        whole = "ThreadPool::" in text and _all_unwound(threads[1:])
     elif _PY_SPY_THREAD.search(text):
-        threads = [_py_spy_thread(section) for section in _sections(lines, _PY_SPY_THREAD)[1:]]
+        threads = [_py_spy_thread(*section) for section in _sections(lines, _PY_SPY_THREAD)[1:]]
         whole = False
     else:
         threads, whole = _excerpt_threads(lines), False
@@ -124,8 +132,13 @@ def _parse_dump(lines: list[str]) -> Dump:
     return Dump(tuple(thread for thread in threads if thread.frames or thread.python), whole)
 
 
-def _sections(lines: list[str], heading: re.Pattern[str]) -> list[list[str]]:
-    """The lines under each thread's heading, oldest thread first."""
+def _all_unwound(threads: list[ThreadStack]) -> bool:
+    """A thread whose stack could not be followed may be the worker that seems to be missing."""
+    return bool(threads) and all(t.doing is not Doing.OTHER or len(t.frames) > 2 for t in threads)
+
+
+def _sections(lines: list[str], heading: re.Pattern[str]) -> list[tuple[int, list[str]]]:
+    """Each thread's number and the lines under its heading, oldest thread first."""
     sections: list[tuple[int, list[str]]] = [(-1, [])]
     for line in lines:
         if match := heading.search(line):
@@ -133,7 +146,7 @@ def _sections(lines: list[str], heading: re.Pattern[str]) -> list[list[str]]:
             sections.append((int(number[:18]) if number.isdecimal() else 0, []))
         else:
             sections[-1][1].append(line)
-    return [section for _, section in sorted(sections, key=lambda pair: pair[0])]
+    return sorted(sections, key=lambda pair: pair[0])
 
 
 def _sample_frame(line: str) -> re.Match[str] | None:
@@ -179,24 +192,27 @@ def _commonest(paths: Counter[tuple[str, ...]]) -> ThreadStack:
     return ThreadStack(frames, share=count / paths.total())
 
 
-def _pystack_thread(lines: list[str]) -> ThreadStack:
+def _pystack_thread(number: int, lines: list[str]) -> ThreadStack:
     found = [match.groups() for match in map(_PYSTACK_FRAME.search, lines) if match]
     return ThreadStack(
         frames=tuple(name.rsplit(" (/", 1)[0] for kind, _, _, name in found if kind == "C"),
         python=tuple(f"{file}:{n} in {name}" for kind, file, n, name in found if kind == "Python"),
+        number=number,
     )
 
 
-def _gdb_thread(lines: list[str]) -> ThreadStack:
+def _gdb_thread(number: int, lines: list[str]) -> ThreadStack:
     found = [match[1] for match in map(_GDB_FRAME.search, lines) if match]
-    return ThreadStack(tuple(_GDB_ARGUMENTS.split(frame)[0] for frame in reversed(found)))
+    frames = tuple(_GDB_ARGUMENTS.split(frame)[0] for frame in reversed(found))
+    return ThreadStack(frames, number=number)
 
 
-def _py_spy_thread(lines: list[str]) -> ThreadStack:
+def _py_spy_thread(number: int, lines: list[str]) -> ThreadStack:
     matches = [(line.strip(), _PY_SPY_LINE.search(line)) for line in reversed(lines)]
     return ThreadStack(
         frames=tuple(line for line, match in matches if line and not match),
         python=tuple(f"{m[2]}:{m[3]} in {m[1]}" for _, m in matches if m),
+        number=number,
     )
 
 
