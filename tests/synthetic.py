@@ -11,6 +11,7 @@ from ringdoctor.facts.examination import Examination
 
 PID = 700
 _STARTED_TICKS = 5000
+_AWAITS_FUTURE = "202 0x7f00 0x0 0x80000000 0x0 0x0 0x0 0x7ffe 0x7f10"
 
 
 @dataclass
@@ -21,6 +22,10 @@ class Scene:
     quiet_s: float = 60
     asleep: set = field(default_factory=set)
     computing: set = field(default_factory=set)
+    # Ranks with a thread that copies a file, and so is as busy in the kernel as a socket worker.
+    copying: set = field(default_factory=set)
+    # Whether /proc shows each thread's system call. Yama's default forbids it.
+    syscalls: bool = True
     # Ranks whose pid belongs to another process by the time that it is read.
     reused: set = field(default_factory=set)
     # What waits in the Recv-Q of a rank that is outside the collective.
@@ -49,6 +54,10 @@ def _threads(scene, rank, moment):
     elif rank not in scene.asleep:
         stats[4] = _stat(PID + 4, "R", busy // 4, busy)
     files = {f"/proc/{PID}/task/{PID + n}/stat": stat for n, stat in enumerate(stats)}
+    waits = rank not in scene.asleep | scene.computing | scene.copying
+    for n in range(6 * scene.syscalls):
+        call = _AWAITS_FUTURE if waits and n == 2 else "running"
+        files[f"/proc/{PID}/task/{PID + n}/syscall"] = call
     return files | {f"/proc/{PID}/fd/{3 + n}": f"socket:[{11 + n}]" for n in range(2)}
 
 

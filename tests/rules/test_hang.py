@@ -31,6 +31,20 @@ def test_a_closed_cycle_is_an_error_at_once_and_blames_nobody_without_evidence()
     assert outcome(quiet_s=3) == ("problems", [("collective-mismatch", "error", ())])
 
 
+def test_a_thread_that_copies_a_file_is_no_socket_worker():
+    assert outcome(copying={0}, quiet_s=40) == ("problems", [("straggler", "warning", (0,))])
+
+
+@pytest.mark.parametrize(("quiet_s", "severity"), [(27, "warning"), (31, "error")])
+def test_a_cycle_that_rests_on_busy_threads_alone_waits_for_the_limit(quiet_s, severity):
+    (found,) = analyse(evidence_of(Scene(syscalls=False, quiet_s=quiet_s))).findings
+    assert (found.id, found.severity, found.confidence) == (
+        "collective-mismatch",
+        severity,
+        "possible",
+    )
+
+
 @pytest.mark.parametrize(
     "scene",
     [{"moving": True, "computing": {1}}, {"asleep": {0, 1, 2, 3}}, {"asleep": {2}, "quiet_s": 0.5}],

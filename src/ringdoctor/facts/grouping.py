@@ -31,6 +31,9 @@ def group_into_jobs(ranks: Sequence[Rank], around: Surroundings) -> list[Job]:
             taken.append(numbers)
     for group in groups:
         _number_by_position(group, around.cluster)
+        waits_are_visible = any(rank.awaited_futures for rank in group)
+        for rank in group:
+            rank.waits_are_visible = waits_are_visible
         group.sort(key=lambda rank: (rank.number is None, rank.number, rank.host))
     return [Job(group, around) for group in groups]
 

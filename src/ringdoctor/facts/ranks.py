@@ -63,6 +63,8 @@ class Rank:
     inferred_sides: dict[tuple[Endpoint, Endpoint], str] = field(default_factory=dict)
     dump: Dump | None = None
     python_line: str = ""
+    # Whether some rank of its job is seen to await a socket worker, so that this one would be too.
+    waits_are_visible: bool = False
 
     @property
     def label(self) -> str:
@@ -189,7 +191,14 @@ class Rank:
     @cached_property
     def polling_threads(self) -> list[Thread]:
         """Threads that behave as a socket worker with a pending task does."""
+        if self.waits_are_visible and self.awaited_futures == 0:
+            return []  # Nothing waits for them, so they do other work, such as copying a file.
         return [now for before, now in self._running if _polls_a_socket(before, now)]
+
+    @property
+    def surely_waits(self) -> bool:
+        """Whether more than a busy thread shows that it waits for a peer."""
+        return bool(self.dump and self.dump.whole) or bool(self.awaited_futures)
 
     @property
     def also_computes(self) -> bool:
@@ -209,7 +218,8 @@ class Rank:
     @cached_property
     def awaited_futures(self) -> int | None:
         """How many threads wait for a socket worker's result. None if that may not be read."""
-        if any(thread.awaits_future is None for thread in self.threads) or not self.threads:
+        threads = [thread for pair in self._thread_pairs for thread in pair]
+        if not threads or any(thread.awaits_future is None for thread in threads):
             return None
         return sum(bool(a.awaits_future and b.awaits_future) for a, b in self._thread_pairs)
 

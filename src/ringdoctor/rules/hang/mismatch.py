@@ -21,8 +21,8 @@ def closed_cycle(case: Case) -> Finding | None:
         return None
     if any(rank.also_computes for rank in job.live):
         return None
-    # macOS counts no page faults per thread, so there a loading thread can pass for a poller.
-    unsure = any(case.facts.nodes[rank.host].is_mac and not rank.dump for rank in job.live)
+    # A thread that loads or copies a file can pass for a socket worker.
+    unsure = not all(rank.surely_waits for rank in job.live)
     unsure = unsure or (job.backend != "ring" and not differ)
     culprits, reason = _culprits(job, calls)
     groups = grouped(calls)
