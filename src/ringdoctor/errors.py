@@ -16,3 +16,14 @@ class NodeError(Exception):
         super().__init__(detail)
         self.kind = kind
         self.detail = detail
+
+
+def describe_bug(error: BaseException) -> str:
+    """One line that tells a maintainer what was raised, and where."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f"{f.filename.rpartition('/ringdoctor/')[2]}:{f.lineno}" for f in frames]
+    ours = [p for p, f in zip(places, frames, strict=True) if "/ringdoctor/" in f.filename]
+    where = f" at {ours[-1]}" if ours else ""
+    return f"a bug in ringdoctor ({type(error).__name__}: {str(error)[:200]}{where})"

@@ -1,9 +1,10 @@
 """The command line. Each command imports its work only when it runs, to keep --help quick."""
 
-import signal
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -16,7 +17,8 @@ from ringdoctor.cli.options import (
     switch,
     with_groups,
 )
-from ringdoctor.errors import InputError
+from ringdoctor.cli.signals import interrupt_on_signals, keep_ignored_signals
+from ringdoctor.errors import InputError, describe_bug
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -162,6 +164,8 @@ def watch(
     from ringdoctor.commands.watch import WatchOptions
     from ringdoctor.facts.examination import Examination
 
+    if command:
+        keep_ignored_signals()
     session = Session("watch", access, output)
     options = WatchOptions(
         Examination(stall_seconds),
@@ -261,14 +265,21 @@ def findings(
 
 
 def main() -> None:
-    # Each of these drains the probes as Ctrl-C does. nohup is respected.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    interrupt_on_signals()
     try:
         app(prog_name="ringdoctor")
-    except InputError as error:
-        from ringdoctor.text import plain
+    except (InputError, OSError) as error:
+        _exit(2, str(error))
+    except Exception as error:
+        # Status 1 would say that the cluster has an error.
+        _exit(3, f"stopped by {describe_bug(error)}. Please report it.")
 
-        typer.echo(f"ringdoctor: {plain(str(error))}", err=True)
-        sys.exit(2)
+
+def _exit(status: int, message: str) -> NoReturn:
+    from ringdoctor.text import plain
+
+    with suppress(OSError):
+        typer.echo(f"ringdoctor: {plain(message)}", err=True)
+    # Python flushes stdout as it exits, and would change the status if that failed again.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(status)

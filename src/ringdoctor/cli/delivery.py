@@ -21,6 +21,7 @@ from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
 from ringdoctor.files import check_writable, write_whole
 from ringdoctor.report.model import Report
+from ringdoctor.rules.isolation import INTERNAL
 from ringdoctor.text import plain
 
 _FORMATS = (".md", ".html")
@@ -41,7 +42,9 @@ def blank_evidence(command: str) -> Evidence:
 class Delivery:
     """Destinations are checked at once, so that no run is wasted on a bad one."""
 
-    def __init__(self, options: OutputOptions) -> None:
+    def __init__(self, options: OutputOptions, *, is_live: bool = False) -> None:
+        # Evidence from nodes cannot be had again, while files can be read again.
+        self._is_live = is_live
         self.options = options
         self.bundle_path = options.save
         self._claimed: set[Path] = set()
@@ -68,9 +71,7 @@ class Delivery:
 
     def keep_bundle(self, evidence: Evidence) -> None:
         """Evidence of a hang is saved even if nobody asked: it cannot be had again."""
-        self.bundle_path = self.bundle_path or _unused(
-            Path(time.strftime("ringdoctor-%Y%m%d-%H%M%S.bundle"))
-        )
+        self.bundle_path = self.bundle_path or _dated_bundle()
         self._save(self._shareable(evidence))
 
     def next_bundle(self) -> None:
@@ -78,8 +79,14 @@ class Delivery:
 
     def deliver(self, evidence: Evidence, *, one_line: bool = False) -> Report:
         evidence = self._shareable(evidence)
+        # First, so that nothing that follows can cost the evidence.
+        saved = self._save(evidence)
         report = analyse(evidence)
-        if self._save(evidence):
+        failed = any(skip.check == INTERNAL for skip in report.skipped)
+        if failed and not self.bundle_path and self._is_live:
+            self.bundle_path = _dated_bundle()
+            saved = self._save(evidence)
+        if saved:
             report.bundle = plain(str(self.bundle_path))
         for path in self.options.report or ():
             self.write(path, _rendered(report, path.suffix.lower()).encode(errors="replace"))
@@ -102,7 +109,15 @@ class Delivery:
             return evidence
         from ringdoctor.redact import redact
 
-        return redact(evidence)
+        try:
+            return redact(evidence)
+        except Exception:
+            if self._is_live:
+                # Not under the name that the user means to share.
+                path = _dated_bundle(".unredacted")
+                bundle.save(evidence, path, overwrite=False)
+                typer.echo(f"ringdoctor: the evidence is in {path}, NOT redacted", err=True)
+            raise
 
     def _save(self, evidence: Evidence) -> bool:
         path = self.bundle_path
@@ -121,6 +136,10 @@ class Delivery:
             return False
         self._written.add(path)
         return True
+
+
+def _dated_bundle(mark: str = "") -> Path:
+    return _unused(Path(time.strftime(f"ringdoctor-%Y%m%d-%H%M%S{mark}.bundle")))
 
 
 def _unused(path: Path) -> Path:

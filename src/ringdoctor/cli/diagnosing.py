@@ -44,4 +44,4 @@ def run_diagnose(
         terms = replace(terms, pids={here: tuple(targets.pids)})
     with session.fleet(cluster) as fleet:
         diagnose(fleet, terms, names, session.progress)
-    return session.delivery.finish(evidence)
+    return session.delivery.finish(session.evidence)

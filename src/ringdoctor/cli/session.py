@@ -7,6 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import typer
+from msgspec.structs import replace
+
 from ringdoctor.cli.delivery import Delivery, blank_evidence
 from ringdoctor.cli.options import AccessOptions, Client, ClusterOptions, OutputOptions
 from ringdoctor.cli.progress import Progress
@@ -14,7 +17,8 @@ from ringdoctor.cluster.hostfile import LaunchFlags, cluster_of_hosts, parse_clu
 from ringdoctor.cluster.model import DEFAULT_PORT, Cluster
 from ringdoctor.collect.fleet import Access, Fleet
 from ringdoctor.collect.inputs import without_secret_envs
-from ringdoctor.errors import InputError
+from ringdoctor.errors import InputError, describe_bug
+from ringdoctor.rules.isolation import INTERNAL
 from ringdoctor.transport.base import SshOptions
 
 # Each node takes three pipes, and macOS starts a process with a limit of 256.
@@ -26,7 +30,7 @@ class Session:
         self, command: str, access: AccessOptions, output: OutputOptions, *, yes: bool = False
     ) -> None:
         self.evidence = blank_evidence(command)
-        self.delivery = Delivery(output)
+        self.delivery = Delivery(output, is_live=True)
         self.progress = Progress(yes=yes)
         # The hostfile as the user wrote it.
         self.document: Any = None
@@ -57,7 +61,7 @@ class Session:
 
     @contextmanager
     def fleet(self, cluster: Cluster) -> Iterator[Fleet]:
-        """After Ctrl-C the nodes are cleaned up, and what was gathered is still reported."""
+        """After Ctrl-C or a bug the nodes are cleaned up, and what was gathered is reported."""
         self.evidence.cluster = without_secret_envs(cluster)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
@@ -66,10 +70,19 @@ class Session:
         try:
             with fleet:
                 yield fleet
-        except KeyboardInterrupt:
-            self.evidence.skip("run", "it was interrupted", vital=True)
+        except InputError:
+            raise
+        except (KeyboardInterrupt, typer.Abort):
+            self._cut_short(fleet, "run", "it was interrupted")
+        except Exception as error:
+            self._cut_short(fleet, INTERNAL, f"collecting failed with {describe_bug(error)}")
         finally:
             self.progress.clear()
+
+    def _cut_short(self, fleet: Fleet, check: str, reason: str) -> None:
+        """What failed after we hung up is our doing, and no node's fault."""
+        self.evidence = replace(self.evidence, captures=fleet.captures_at_close)
+        self.evidence.skip(check, reason, vital=True)
 
     def _reach(self) -> Access:
         given = self._access

@@ -59,6 +59,8 @@ class Fleet:
         self.hosts = list(hosts)
         self.access = access
         self.evidence = evidence
+        # Work that is under way when the fleet closes goes on to record failures.
+        self.captures_at_close = evidence.captures
         self._nodes: dict[str, Node] = {}
         self._agents: dict[str, AgentClient] = {}
         self._logins = threading.Semaphore(_CONCURRENT_LOGINS)
@@ -71,6 +73,7 @@ class Fleet:
 
     def __exit__(self, *_: object) -> None:
         self.record_losses()
+        self.captures_at_close = [*self.evidence.captures]
         self._closed = True
         agents = list(self._agents.values())
         for agent in agents:

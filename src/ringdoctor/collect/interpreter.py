@@ -17,22 +17,25 @@ _SHELL_TIMEOUT_S = 5.0
 
 def find_interpreter(node: Node, chosen: str | None) -> MlxInfo | None:
     """Stops at the first that has MLX installed, even broken: that is the one a job would use."""
-    tried: set[str] = set()
+    tried: dict[str, Asked] = {}
+    found = None
     for python in [chosen] if chosen else _candidates(node):
         if python in tried or node.agent.failure:
             continue
-        tried.add(python)
         pending = node.start_program(python, "mlx_info", (), _IMPORT_TIMEOUT_S)
-        (capture,) = node.record(Asked("mlx", python, python, pending))
+        tried[python] = Asked("mlx", python, python, pending)
         try:
-            info = parse_mlx_info(capture.text)
+            info = parse_mlx_info(pending.reply().text)
         except ValueError:
             continue
         if info.version:
             node.python = info.python if python != EXO_APP else python
         if info.version or info.library:
-            return info
-    return None
+            found = info
+            break
+    # Together, since a search that was interrupted would read as a node without MLX.
+    node.record(*tried.values())
+    return found
 
 
 def _candidates(node: Node) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ringdoctor.analysis import analyse
 from ringdoctor.cluster.hostfile import check_hosts
 from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import InputError
@@ -19,11 +18,5 @@ def explain(names: Sequence[str], blank: Evidence) -> Evidence:
     for name in bundles:
         if evidence.cluster:
             check_hosts(evidence.cluster, name)
-        try:
-            analyse(evidence)
-        except (LookupError, ValueError, ArithmeticError, AssertionError, StopIteration) as error:
-            raise InputError(
-                f"{name} is a damaged bundle: its parts do not fit together"
-            ) from error
     evidence.captures += [found for found in inputs.values() if isinstance(found, Capture)]
     return evidence

@@ -1,6 +1,7 @@
 """Which rules each command runs, under the names that --only takes."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from ringdoctor.facts.facts import Facts
 from ringdoctor.report.model import Finding, Skip
@@ -21,6 +22,7 @@ from ringdoctor.rules import (
     speed,
     stale,
 )
+from ringdoctor.rules.isolation import isolated
 
 Rule = Callable[[Facts], Iterator[Finding | Skip]]
 
@@ -75,4 +77,4 @@ def run_rules(facts: Facts) -> Iterator[Finding | Skip]:
         # Logs that were added to a saved check.
         rules += [files.given_files] if facts.files else []
     for rule in rules:
-        yield from rule(facts)
+        yield from isolated(f"the rule {rule.__name__}", partial(rule, facts))

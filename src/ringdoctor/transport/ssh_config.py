@@ -77,7 +77,13 @@ def _ask_ssh(target: str, options: SshOptions) -> dict[str, list[str]]:
     argv = ["ssh", "-G", *config_arguments(options), "--", target]
     try:
         answer = subprocess.run(
-            argv, capture_output=True, text=True, errors="replace", timeout=options.timeout_s
+            argv,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=options.timeout_s,
+            # Ctrl-C must not look like a failure of this node's settings.
+            start_new_session=True,
         )
     except subprocess.TimeoutExpired as error:
         raise NodeError("timeout", "ssh -G did not finish") from error

@@ -10,6 +10,7 @@ from ringdoctor.facts.ranks import Activity
 from ringdoctor.report.model import Finding, Skip
 from ringdoctor.rules.hang import forming, gpu, links, mismatch, presence, waiting
 from ringdoctor.rules.hang.case import Case
+from ringdoctor.rules.isolation import bug_skip
 from ringdoctor.rules.messages import OF_START_UP, read_texts
 
 # From the causes that can be seen directly to those that are inferred from who waits.
@@ -38,6 +39,7 @@ def hung_jobs(facts: Facts) -> Iterator[Finding | Skip]:
         if job.live and not job.moved:
             case = Case(job, facts, facts.examination.stall_seconds)
             found = classify(case)
+            yield from case.bugs
             if found:
                 yield found
             for said in read_texts(case.texts, ignoring=() if job.is_joining else OF_START_UP):
@@ -50,7 +52,16 @@ def hung_jobs(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def classify(case: Case) -> Finding | None:
-    return next(filter(None, (fits(case) for fits in _CLASSES)), None)
+    for fits in _CLASSES:
+        try:
+            found = fits(case)
+        except Exception as error:
+            case.bugs.append(bug_skip(f"the rule {fits.__name__}", error))
+            continue
+        if found:
+            # Each class assumes that those before it were ruled out.
+            return replace(found, confidence="possible") if case.bugs else found
+    return None
 
 
 def _limits(job: Job) -> Iterator[Skip]:

@@ -3,14 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import BLOCKED, Absent, Job
 from ringdoctor.facts.ranks import Activity, Rank
 from ringdoctor.facts.texts import Text
-from ringdoctor.report.model import Confidence, Finding, Quote, Severity
+from ringdoctor.report.model import Confidence, Finding, Quote, Severity, Skip
 from ringdoctor.rules.common import finding, quote
 from ringdoctor.text import listing, rank_listing
 
@@ -26,6 +26,8 @@ class Case:
     job: Job
     facts: Facts
     stall_seconds: float
+    # The rules that raised while it was classified.
+    bugs: list[Skip] = field(default_factory=list)
 
     @cached_property
     def texts(self) -> list[Text]:
