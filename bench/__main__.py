@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from bench import campaign, cluster_speed, local_speed
+from bench import campaign, cluster_speed, local_speed, soak
 from tests.lab import trials
 from tests.lab.installed import lab_unavailable
 
@@ -17,7 +17,7 @@ SPEED = {
     "logs": local_speed.large_logs,
     "watch": cluster_speed.watching,
 }
-PARTS = [*SPEED, "faults", "healthy", "mlx-lm"]
+PARTS = [*SPEED, "faults", "healthy", "mlx-lm", "soak"]
 
 
 def main() -> None:
@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=10_000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--healthy", type=int, default=100)
+    parser.add_argument("--soak", type=int, default=200)
     given = parser.parse_args()
     parts = given.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -47,6 +48,8 @@ def main() -> None:
     }
     for name in filter(campaigns.__contains__, parts):
         print(f"\n{name}\n\n{campaign.confusion_table(list(campaigns[name]))}", flush=True)
+    if "soak" in parts:
+        print(f"\nsoak\n\n{soak.table(given.seed, given.soak)}", flush=True)
 
 
 main()

@@ -43,7 +43,7 @@ class Lab:
         nodes: int = 4,
         fabrics: int = 2,
         mlx: str | Sequence[str | None] | None = "newest",
-        samplers: bool = True,
+        samplers: bool | str = True,
         shells: Mapping[int, str] | None = None,
         user: str = "root",
         macs: Mapping[int, Mac] | None = None,
@@ -222,7 +222,7 @@ class Lab:
     def _node_image(self, node: int) -> tuple[list, str]:
         peers = {host: self.address(index) for index, host in enumerate(self.hosts)}
         steps = self.image.base(self.hosts[node], peers, self._shells.get(node, "bash"))
-        steps += [] if self._samplers else without_samplers()
+        steps += [] if self._samplers is True else without_samplers(self._samplers or "")
         steps += self.image.mlx(self.releases[node])
         path = self.image.node_path
         if node in self.gpus:

@@ -103,8 +103,9 @@ class Image:
         return ("start", system_tool("sshd"), *options)
 
 
-def without_samplers() -> list[Step]:
-    names = ("gdb", "pystack", "py-spy")
+def without_samplers(kept: str = "") -> list[Step]:
+    """py-spy, which shows only Python's frames, stays with gdb."""
+    names = {"gdb", "pystack", "py-spy"} - {kept, "py-spy" if kept == "gdb" else ""}
     paths = [*(CONTROLLER_BIN / name for name in names), *filter(None, map(system_tool, names))]
     return [("bind", os.devnull, path) for path in paths if os.path.exists(path)]
 
