@@ -1,4 +1,4 @@
-"""Which environment variables and arguments may enter evidence."""
+"""Which environment variables may enter evidence."""
 
 import re
 from collections.abc import Iterable
@@ -51,6 +51,7 @@ def assignments(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def without_secrets(command_line: str) -> str:
+    """Cut what looks secret, for text that may be prose. `command_lines` is the strict way."""
     command_line = _URL_CREDENTIALS.sub("…@", _SECRET_FLAG.sub(r"\1…", command_line))
     return _ASSIGNMENT.sub(
         lambda m: m[0] if (name := m[1] or m[2]) in ALLOWED else f"{name}=…", command_line

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +15,8 @@ from ringdoctor import bundle
 from ringdoctor.analysis import analyse
 from ringdoctor.cli import stdout
 from ringdoctor.cli.options import OutputOptions
-from ringdoctor.environment import without_secrets
+from ringdoctor.command_lines.arguments import harmless, quoted
+from ringdoctor.command_lines.logs import with_harmless_logs
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
 from ringdoctor.files import check_writable, write_whole
@@ -25,17 +25,16 @@ from ringdoctor.rules.isolation import INTERNAL
 from ringdoctor.text import plain
 
 _FORMATS = (".md", ".html")
-_OUTPUT_OPTION = re.compile(
-    r" --(?:json|redact|overwrite|(?:save|report)[ =](?:'[^']*'|\S+))(?= |$)"
-)
+# For words that are joined with NUL, which no argument can hold.
+_OUTPUT_OPTION = re.compile(r"\0--(?:json|redact|overwrite|(?:save|report)[\0=][^\0]*)(?=\0|\Z)")
 
 
 def blank_evidence(command: str) -> Evidence:
     words = [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]]
     # A reader who runs it again has no use for where this run's output went.
     ours = words.index("--") if "--" in words else len(words)
-    line = _OUTPUT_OPTION.sub("", shlex.join(["ringdoctor", *words[:ours]]))
-    invocation = without_secrets(f"{line} {shlex.join(words[ours:])}".strip())
+    own = _OUTPUT_OPTION.sub("", "\0".join(["ringdoctor", *words[:ours]])).split("\0")
+    invocation = quoted(harmless([*own, *words[ours:]]))
     return Evidence(command, invocation, time.strftime("%Y-%m-%dT%H:%M:%S%z"))
 
 
@@ -105,11 +104,12 @@ class Delivery:
         return 2 if self.failed else status
 
     def _shareable(self, evidence: Evidence) -> Evidence:
-        if not self.options.redact:
-            return evidence
-        from ringdoctor.redact import redact
-
         try:
+            if not self.options.redact:
+                # Here, since logs come from nodes, from files and from a wrapped command.
+                return with_harmless_logs(evidence)
+            from ringdoctor.redact import redact
+
             return redact(evidence)
         except Exception:
             if self._is_live:

@@ -5,7 +5,13 @@ import re
 from collections.abc import Sequence
 
 from ringdoctor.collect.node import Asked, Node
-from ringdoctor.environment import ALLOWED, without_secrets
+from ringdoctor.command_lines.listings import (
+    PS_ROW,
+    command_of_cmdline,
+    command_of_joined,
+    outline,
+)
+from ringdoctor.environment import ALLOWED
 from ringdoctor.evidence import Evidence
 from ringdoctor.facts.captures import Captures
 from ringdoctor.facts.identity import is_exo, names_exo
@@ -16,7 +22,6 @@ from ringdoctor.parse.processes import Process, parse_ps_environments
 
 READING_SOURCES = ("threads", "ss", "ps-threads", "ps-states", "lsof", "netstat", "nettop")
 _NAMES = "|".join(ALLOWED)
-_COMMAND_CHARS = 400
 _PYTHON = re.compile(r"(?i)(?!\S*sh )(?:.*/)?(?:python|exo\b)")
 _LOG_TAIL_BYTES = 64 * 1024
 _GROUP_FILES = ("JACCL_IBV_DEVICES", "MLX_IBV_DEVICES", "MLX_HOSTFILE")
@@ -78,7 +83,7 @@ def _list_on_linux(node: Node, pids: set[int]) -> None:
     )
     replies += [details.reply(), environments.reply()]
     for path, text in {**replies[-2].files, **replies[-1].files}.items():
-        files[path] = _scrubbed(text.replace("\0", " ")) if path.endswith("cmdline") else text
+        files[path] = command_of_cmdline(text) if path.endswith("cmdline") else text
     cut = next((reply.cut for reply in replies if reply.cut), "")
     node.keep("proc", status=None if cut else 0, error=cut, files=files)
 
@@ -94,7 +99,7 @@ def _list_on_mac(node: Node, pids: set[int]) -> None:
             p for p, env in parse_ps_environments(environments.text).items() if "MLX_RANK" in env
         }
 
-    rows = re.findall(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)", listing.pending.reply().text)
+    rows = PS_ROW.findall(listing.pending.reply().text)
     pids |= {int(pid) for _, pid, command in rows if names_exo(command.partition(" -")[0])}
     pythons = {int(pid) for _, pid, command in rows if _PYTHON.match(command)}
     wanted = r"(?m)^p\d+$|^f(?:2|cwd)\nn.*|^n.*/libmlx\.(?:dylib|so)$"
@@ -103,21 +108,14 @@ def _list_on_mac(node: Node, pids: set[int]) -> None:
     records = re.findall(r"(?ms)^p(\d+)$(.*?)(?=^p\d+$|\Z)", files.pending.reply().text)
     pids |= {int(pid) for pid, opened in records if "/libmlx." in opened}
     # Other programs are the user's own business. One bare row tells "none" from unparsed output.
-    kept = [start + _scrubbed(command) for start, pid, command in rows if int(pid) in pids]
+    kept = [start + command_of_joined(command) for start, pid, command in rows if int(pid) in pids]
     listing.scrub = lambda text: "\n".join(
-        kept or [start + "…" for start, _, _ in rows[:1]] or [text]
+        kept or [start + "…" for start, _, _ in rows[:1]] or [outline(text)]
     )
     files.scrub = lambda text: (
         "".join(f"p{p}{o}" for p, o in records if int(p) in pids) if records else text
     )
     node.record(listing, files)
-
-
-def _scrubbed(command: str) -> str:
-    ending = (
-        " --multiprocessing-fork" if "--multiprocessing-fork" in command[_COMMAND_CHARS:] else ""
-    )
-    return without_secrets(command[:_COMMAND_CHARS]) + ending
 
 
 def _joined(pids: Sequence[int] | set[int]) -> str:
@@ -171,7 +169,8 @@ def take_reading(node: Node, pids: Sequence[int], key: str, *, brief: bool = Fal
             "ps-threads",
             ["ps", "-M", "-p", some],
             key,
-            keep=r"(?m)^USER.*|^.*?:\d\d\.\d\d +[\d:.]+",
+            # Up to the two times, which come before the command.
+            keep=r"(?m)\AUSER.*|^[^/\n]{0,100}?:\d\d\.\d\d +[\d:.]+",
         ),
         node.run("ps-states", ["ps", "-o", "pid=,stat=,etime=", "-p", some], key),
         node.run("lsof", ["lsof", "-nP", "-a", "-p", some, "-iTCP", "-FpfnT", "-Tqs"], key),

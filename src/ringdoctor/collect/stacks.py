@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ringdoctor.collect.node import Asked, Node
 from ringdoctor.collect.programs import payload, snapshot_argv
+from ringdoctor.command_lines.listings import PY_SPY_THREADS
 from ringdoctor.facts.ranks import Activity, Rank
 from ringdoctor.parse.stacks import parse_dumps
 from ringdoctor.text import last_line
@@ -59,8 +60,7 @@ def _ask(node: Node, rank: Rank, tools: dict[str, str], may_pause: bool) -> list
         asked.append(node.run("py-spy", node.as_root(argv), pid, _SAMPLE_TIMEOUT_S))
     elif "py-spy" in tools and (node.sudo or not node.is_mac):
         argv = [tools["py-spy"], "dump", "--nonblocking", "--full-filenames", "--pid", pid]
-        # Its first line repeats the rank's arguments.
-        asked.append(node.run("py-spy", node.as_root(argv), pid, keep=r"(?m)^(?:Thread| ).*"))
+        asked.append(node.run("py-spy", node.as_root(argv), pid, keep=PY_SPY_THREADS.pattern))
     return asked
 
 

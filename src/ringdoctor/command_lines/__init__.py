@@ -1,0 +1,1 @@
+"""What may be kept of a command line. Secrets have no shape, so this goes by an allow-list."""
