@@ -33,6 +33,10 @@ class Names:
                 self._user(text[start:end])
             elif role is Role.HOST:
                 self._host(text[start:end])
+                label = text[start:end].partition(".")[0]
+                self._seek(label, self._labels[label])
+            elif role is Role.SITE:
+                self._host(text[start:end])
 
     def edits_at(self, text: str, mentions: Iterable[Mention]) -> Iterator[Edit]:
         for start, end, role in mentions:
@@ -41,7 +45,7 @@ class Names:
                 yield Edit(start, end, self._user(name))
             elif role is Role.ROOT_HOME:
                 yield Edit(start, end, f"/home/{self._user('root')}")
-            elif role is Role.HOST or name in self._hosts:
+            elif role in (Role.HOST, Role.SITE) or name in self._hosts:
                 yield Edit(start, end, self._host(name))
 
     def edits_anywhere(self, text: str, *, plain_words: bool) -> Iterator[Edit]:
@@ -68,7 +72,6 @@ class Names:
             short = self._labels.setdefault(label, f"host-{len(self._labels)}")
             self._hosts[name] = short + dot + self._domain(domain)
             self._hosts.setdefault(label, short)
-            self._seek(label, short)
             self._seek(name, self._hosts[name])
         return self._hosts[name]
 

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ringdoctor.redact.urls import private_hosts
 from ringdoctor.redact.vocabulary import TOOL_SOURCES
 
 
 class Role(Enum):
     USER = auto()
     HOST = auto()
+    # A URL's host. Its first label is often a plain word, such as `models`.
+    SITE = auto()
     # A host is likely here, so the word is replaced if it is known as one from elsewhere.
     MAYBE_HOST = auto()
     # The whole of `/root`.
@@ -86,6 +89,8 @@ def find_mentions(text: str, source: str) -> Iterator[Mention]:
                 yield from target_mentions(match[1], match.start(1))
             else:
                 yield Mention(match.start(1), match.end(1), role)
+    for host, start in private_hosts(text):
+        yield from (found._replace(role=Role.SITE) for found in target_mentions(host, start))
     for whole, item in _HOST_LISTS:
         for listed in whole.finditer(text):
             for match in item.finditer(text, *listed.span(1)):

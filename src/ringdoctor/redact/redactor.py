@@ -13,6 +13,8 @@ from ringdoctor.redact.edits import apply_edits
 from ringdoctor.redact.identifiers import Identifiers
 from ringdoctor.redact.names import Names
 from ringdoctor.redact.places import Mention, Role, find_mentions, target_mentions
+from ringdoctor.redact.stored_commands import with_harmless_commands
+from ringdoctor.redact.urls import Urls
 from ringdoctor.redact.vocabulary import TOOL_SOURCES
 from ringdoctor.text import plain
 
@@ -36,8 +38,9 @@ Change = Callable[[str, str], str]
 
 
 def redact(evidence: Evidence) -> Evidence:
-    """A copy in which names, addresses and identifiers are replaced by stand-ins."""
-    names, addresses, identifiers = Names(), Addresses(), Identifiers()
+    """A copy in which names, addresses, identifiers and URLs are replaced by stand-ins."""
+    evidence = with_harmless_commands(evidence)
+    names, addresses, identifiers, urls = Names(), Addresses(), Identifiers(), Urls()
     mentions = cache(_mentions)
 
     def learn(text: str, kind: str) -> str:
@@ -47,6 +50,7 @@ def redact(evidence: Evidence) -> Evidence:
 
     def rewrite(text: str, kind: str) -> str:
         edits = [
+            *urls.edits(text),
             *names.edits_at(text, mentions(text, kind)),
             *addresses.edits(text),
             *identifiers.edits(text, kind),
