@@ -13,6 +13,7 @@ from ringdoctor.evidence import Capture, Evidence
             "\x1b[32m[INFO] Running a.py 'two\nhush' \x1b[0m\nnext",
             "\x1b[32m[INFO] Running a.py … \x1b[0m\nnext",
         ),
+        ("[INFO] Running /a.py 'two\nhush' \nit's next", "[INFO] Running /a.py …\nit's next"),
         ("[INFO] Running with TOKEN=hush", "[INFO] Running with TOKEN=…"),
         ("[INFO] Running the second epoch", "[INFO] Running the second epoch"),
         (

@@ -9,12 +9,11 @@ from ringdoctor.environment import without_secrets
 from ringdoctor.evidence import Capture, Evidence
 
 _LOG_SOURCES = ("file", "stderr")
-# mlx.launch --verbose, in _distributed_utils/launch.py. An argument may run over several lines,
-# up to the code that ends the colour.
-_RUNNING = re.compile(
-    r"(\[INFO\] Running )"
-    r"((?<=\x1b\[32m\[INFO\] Running )[^\x1b]*(?= \x1b\[0m)|[^\r\n\x1b]*)"
-)
+# mlx.launch --verbose, in _distributed_utils/launch.py. An argument may run over several lines.
+_UP_TO_COLOUR_END = r"(?<=\x1b\[32m\[INFO\] Running )[^\x1b]*(?= \x1b\[0m)"
+# A paste has no colours, and there only the quotes tell.
+_QUOTED_WORDS = r"""(?!\S*mpirun )/(?:[^\r\n\x1b'"]|'[^'\x1b]{0,4096}'|"'")*"""
+_RUNNING = re.compile(rf"(\[INFO\] Running )({_UP_TO_COLOUR_END}|(?:{_QUOTED_WORDS})?[^\r\n\x1b]*)")
 _PROGRAM = re.compile(r"/|\.py$|^python|^mlx|^uv$|^env$")
 _BAD_VARIABLE = re.compile(
     r"(\[WARN\] ')(?:(?!\[WARN\] ').)*(?=' is an invalid environment variable)"
