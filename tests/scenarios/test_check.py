@@ -113,6 +113,31 @@ def test_a_wrong_hostfile_blames_the_entry_to_mend(lab, edit, identifier, hosts)
     assert blamed(result, identifier) == hosts
 
 
+@pytest.mark.parametrize(
+    ("address", "identifier"),
+    [
+        ("fd00::1", "address-not-on-host"),
+        ("nowhere.invalid", "address-not-on-host"),
+        ("127.0.0.1", "hostfile-invalid"),
+    ],
+)
+def test_a_coordinator_that_cannot_be_dialled_is_blamed(lab, address, identifier):
+    hostfile = edited_hostfile(lab, lambda hosts: hosts[0].update(ips=[address]))
+    result = lab.doctor("check", hostfile, "--backend", "nccl", "--no-probe")
+
+    assert blamed(result, identifier) == ["node0"]
+    assert result.skips("internal") == []
+
+
+def test_a_coordinator_that_is_named_and_down_is_only_unreached(lab):
+    hostfile = edited_hostfile(lab, lambda hosts: hosts[0].update(ips=["node0"]))
+    faults.cut_management(lab, 0)
+    result = lab.doctor("check", hostfile, "--backend", "nccl", "--no-probe", "--timeout", 4)
+
+    assert blamed(result, "ssh-failed") == ["node0"]
+    assert result.skips("internal") == []
+
+
 def test_a_group_of_one_is_a_warning(lab):
     assert blamed(lab.doctor("check", lab.hostfile(nodes=[1])), "world-size-one", "warning") == [
         "node1"

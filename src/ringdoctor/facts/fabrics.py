@@ -1,7 +1,7 @@
 """Fabrics: one path for every hop, either from the hostfile or found on the nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
@@ -101,13 +101,18 @@ def _star(cluster: Cluster, nodes: Nodes) -> Fabric:
     address = nodes[first.host].resolve(first.addresses[0])
     hub = Stop(0, first.host, address, (cluster.coordinator_port,))
     spokes = [Stop(r, m.host, "", ()) for r, m in enumerate(cluster.members) if r > 0]
-    hops = tuple(Hop(spoke, hub, _back_address(spoke, hub, nodes)) for spoke in spokes)
+    hops = _hops([(spoke, hub) for spoke in spokes], nodes)
     return Fabric(cluster.backend, (hub, *spokes), hops, True, cluster.backend)
 
 
 def _ring(name: str, stops: Sequence[Stop], nodes: Nodes, in_use: bool) -> Fabric:
     pairs = zip(stops, [*stops[1:], stops[0]], strict=True)
-    hops = tuple(
+    return Fabric(name, tuple(stops), _hops(pairs, nodes), in_use)
+
+
+def _hops(pairs: Iterable[tuple[Stop, Stop]], nodes: Nodes) -> tuple[Hop, ...]:
+    """Only those that can be dialled. The hostfile's rules explain the others."""
+    return tuple(
         Hop(source, target, _back_address(source, target, nodes))
         for source, target in pairs
         # Dialling a loopback address on another machine would reach a port that is not ours.
@@ -116,7 +121,6 @@ def _ring(name: str, stops: Sequence[Stop], nodes: Nodes, in_use: bool) -> Fabri
             is_loopback(target.address) and nodes[source.host].machine != nodes[target.host].machine
         )
     )
-    return Fabric(name, tuple(stops), hops, in_use)
 
 
 def _back_address(source: Stop, target: Stop, nodes: Nodes) -> str:

@@ -25,6 +25,8 @@ def hostfile_faults(facts: Facts) -> Iterator[Finding]:
             yield from _rdma_matrix(cluster)
         elif cluster.backend == "ring":
             yield from _ring_addresses(cluster, facts)
+        if cluster is facts.cluster:
+            yield from _loopback_coordinator(cluster, facts)
         if fast_synch_on(assignments(cluster.envs).get(FAST_SYNCH)):
             yield finding(
                 "fast-synch-enabled",
@@ -99,6 +101,19 @@ def _ring_addresses(cluster: Cluster, facts: Facts) -> Iterator[Finding]:
             host = members[ranks[0]].host
             summary = f"{host} is listed {len(ranks)} times, so {rank_listing(ranks)} share it"
             yield _invalid(cluster, ranks, summary, "warning")
+
+
+def _loopback_coordinator(cluster: Cluster, facts: Facts) -> Iterator[Finding]:
+    cut_off = [
+        spoke.rank
+        for fabric in facts.fabrics
+        if fabric.backend != "ring" and is_loopback((hub := fabric.stops[0]).address)
+        for spoke in fabric.stops[1:]
+        if facts.nodes[spoke.host].machine != facts.nodes[hub.host].machine
+    ]
+    if cut_off:
+        summary = f"The coordinator is on loopback, out of reach of {rank_listing(cut_off)}"
+        yield _invalid(cluster, [0], summary)
 
 
 def _rdma_matrix(cluster: Cluster) -> Iterator[Finding]:

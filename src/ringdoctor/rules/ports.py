@@ -62,7 +62,7 @@ def _untried(facts: Facts) -> Iterator[Skip]:
         reason = f"the addresses of {listing(unknown)} are unknown, so no path was tried"
         yield Skip("ports", "", reason, vital=True)
     for fabric in facts.needed_fabrics:
-        if any(link.state == links.UNTRIED for link in facts.links(fabric)):
+        if not fabric.hops or any(link.state == links.UNTRIED for link in facts.links(fabric)):
             yield Skip("ports", "", f"not every hop of {fabric.name} could be tried", vital=True)
 
 
