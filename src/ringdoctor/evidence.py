@@ -6,6 +6,8 @@ from ringdoctor.cluster.model import Cluster
 
 # The host of captures that belong to the run, or to a file of unknown origin.
 NO_HOST = ""
+# The vital skip that says a job came while we were at work.
+JOB_STARTED = "job-started"
 
 
 class Capture(Struct, frozen=True, omit_defaults=True):

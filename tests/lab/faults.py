@@ -83,6 +83,12 @@ def drop_port(lab: Lab, node: int, port: int) -> None:
     _filter(lab, node, f"tcp dport {port} drop")
 
 
+def pass_only_ports(lab: Lab, node: int, ports: str, fabric: int = 0) -> None:
+    """`ports` is a range, as nftables writes it."""
+    opening = f"iifname {lab.interface(fabric)} tcp flags syn / syn,ack"
+    _filter(lab, node, f"{opening} tcp dport != {ports} drop")
+
+
 def reject_port(lab: Lab, node: int, port: int) -> None:
     _filter(lab, node, f"tcp dport {port} reject with tcp reset")
 
@@ -99,6 +105,13 @@ def hold_port(lab: Lab, node: int, port: int) -> int:
     holder = lab.spawn(node, [lab.python, "-c", program])
     wait_until(lambda: port in lab.machines[node].listening_ports())
     return inner_pid(holder)
+
+
+def hold_turn(lab: Lab, node: int) -> None:
+    """Take the lock that a ringdoctor at work holds."""
+    lock = "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 32322))"
+    lab.spawn(node, [lab.python, "-c", f"import signal, socket; {lock}; signal.pause()"])
+    wait_until(lambda: ":32322" in lab.sh(node, "ss -Huan").stdout)
 
 
 def set_mtu(lab: Lab, node: int, mtu: int, fabric: int = 0) -> None:

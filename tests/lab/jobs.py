@@ -80,8 +80,9 @@ class Job:
         if self.launcher:
             with self.log.open("w") as log:
                 # The launcher spins while it waits, and spins faster on an input that has ended.
+                nice = ["nice", "-n", self.plan.env.get("LAB_NICENESS", "19")]
                 self.process = self.lab.hub_machine.spawn(
-                    ["nice", "-n19", *self.command], stdin=subprocess.PIPE, stdout=log, stderr=log
+                    [*nice, *self.command], stdin=subprocess.PIPE, stdout=log, stderr=log
                 )
             return
         last = len(self.nodes) - 1

@@ -13,11 +13,12 @@ import traceback
 from pathlib import Path
 
 # A waiting rank burns a core. Threads inherit this, so it comes before MLX starts any.
-os.nice(19)
+NICENESS = os.environ.get("LAB_NICENESS", "19")
+os.nice(int(NICENESS))
 # Where the scheduler groups by session, only the group's nice counts against other sessions.
 if os.getsid(0) == os.getpid():
     with contextlib.suppress(OSError):
-        Path("/proc/self/autogroup").write_text("19")
+        Path("/proc/self/autogroup").write_text(NICENESS)
 
 import mlx.core as mx  # noqa: E402
 

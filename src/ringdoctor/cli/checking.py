@@ -9,6 +9,7 @@ from ringdoctor.commands.best_hostfile import best_fabric, hostfile_over
 from ringdoctor.commands.check import CheckOptions, check
 from ringdoctor.commands.stress import StressOptions, stress
 from ringdoctor.errors import InputError
+from ringdoctor.evidence import JOB_STARTED, NO_HOST
 from ringdoctor.facts.facts import Facts
 from ringdoctor.rules.table import CHECKS
 
@@ -38,8 +39,11 @@ def run_check(
 
 
 def _write_hostfile(session: Session, path: Path) -> None:
-    fabric = best_fabric(Facts(session.evidence))
-    if fabric is None:
+    facts = Facts(session.evidence)
+    fabric = best_fabric(facts)
+    if facts.captures.get(NO_HOST, "vital-skip", JOB_STARTED):
+        session.evidence.skip("write-hostfile", f"the check ended early, so {path} was not written")
+    elif fabric is None:
         session.evidence.skip(
             "write-hostfile", f"no fabric passed, so {path} was not written", vital=True
         )

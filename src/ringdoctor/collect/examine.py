@@ -11,6 +11,7 @@ import msgspec
 from ringdoctor.collect import gpu, inventory, ranks
 from ringdoctor.collect.fleet import Fleet
 from ringdoctor.collect.interpreter import find_interpreter
+from ringdoctor.collect.lookout import Lookout
 from ringdoctor.collect.node import Node, clock_s
 from ringdoctor.collect.stacks import sample_ranks
 from ringdoctor.evidence import NO_HOST, Capture
@@ -39,6 +40,7 @@ class Observer:
     def __init__(self, fleet: Fleet, say: Say, logs: Sequence[str] = ()) -> None:
         self.fleet = fleet
         self.say = say
+        self.lookout = Lookout(fleet)
         self.listed: dict[str, list[Process]] = {}
         self.last_round = ""
         # How much the job has printed, other than to `logs`.

@@ -4,18 +4,52 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ringdoctor.cluster.model import Endpoint
+from ringdoctor.collect.agent_client import Reply
 from ringdoctor.collect.fleet import Fleet, in_parallel
 from ringdoctor.collect.inventory import ask_listeners, ask_neighbours, ask_route
-from ringdoctor.collect.node import Node
-from ringdoctor.facts.fabrics import Fabric
+from ringdoctor.collect.lookout import Lookout
+from ringdoctor.collect.node import Asked, Node, trouble
+from ringdoctor.facts.fabrics import Fabric, Hop, Stop, with_ports
+from ringdoctor.parse.probes import Dial, parse_dial
 
 _LOCK_PORT = 32322
 _LOCK_WAIT_S = 15.0
 # Longer than the second after which TCP repeats a lost SYN, and than Linux's 3 s of ARP.
 _DIAL_TIMEOUT_S = 3.5
 _SPARE_DIAL_TIMEOUT_S = 1.5
+# The path has just been proven, so only a firewall makes this one slow.
+_SIDE_DIAL_TIMEOUT_S = 0.7
+# A dial has four stages, each with its own timeout.
+_DIAL_STAGES = 4
+# After this long a listener is no longer dialled, since it could expire under the dial.
+_FRESH_S = 5.0
+
+
+@dataclass
+class _Call:
+    """One listener, and the hops that dial it."""
+
+    target: Stop
+    endpoint: Endpoint
+    hops: list[Hop]
+    timeout_s: float
+    # On any free port of the endpoint's address, instead of its own.
+    aside: bool = False
+    # Only to learn that the port can be reached.
+    brief: bool = False
+    listen: Asked | None = None
+    port: int = 0
+    dials: list[tuple[Node, Asked]] = field(default_factory=list)
+    # Whether the listener was there until the dials had ended.
+    lasted: bool = False
+
+    @property
+    def passed(self) -> bool:
+        results = [_result(asked.pending.reply()) for _, asked in self.dials]
+        return len(results) == len(self.hops) and all(dial and dial.ok for dial in results)
 
 
 def take_turn(fleet: Fleet, hostnames: dict[str, str], wait_s: float = _LOCK_WAIT_S) -> bool:
@@ -29,7 +63,9 @@ def take_turn(fleet: Fleet, hostnames: dict[str, str], wait_s: float = _LOCK_WAI
     return True
 
 
-def try_hops(fleet: Fleet, fabrics: Sequence[Fabric], *, dial: bool) -> None:
+def try_hops(
+    fleet: Fleet, fabrics: Sequence[Fabric], *, dial: bool, lookout: Lookout | None = None
+) -> None:
     """Without `dial`, only the routes are looked up."""
     hops = [
         (hop, fabric.in_use or not any(other.in_use for other in fabrics))
@@ -37,49 +73,112 @@ def try_hops(fleet: Fleet, fabrics: Sequence[Fabric], *, dial: bool) -> None:
         for hop in fabric.hops
         if fleet.node(hop.source.host) and fleet.node(hop.target.host)
     ]
-    nonce = secrets.token_hex(8)
-    wanted: dict[str, dict[Endpoint, None]] = defaultdict(dict)
-    for hop, _ in hops if dial else ():
-        wanted[hop.target.host].update(dict.fromkeys(hop.target.endpoints))
-    held = dict(
-        in_parallel(lambda n: (n.host, _listen(n, list(wanted[n.host]), nonce)), fleet.nodes)
-    )
-    outgoing, incoming = defaultdict(list), defaultdict(list)
-    for hop, needed in hops:
-        outgoing[hop.source.host].append((hop, needed))
-        incoming[hop.target.host].append(hop)
+    if dial:
+        _dial_all(fleet, _plan_calls(hops), lookout or Lookout(fleet))
+    # Data flows both ways, and the way back may use another interface.
+    peers: dict[str, set[str]] = defaultdict(set)
+    for hop, _ in hops:
+        peers[hop.source.host].add(hop.target.address)
+        peers[hop.target.host].add(hop.back_address)
 
-    def cross(node: Node) -> None:
-        dials = {
-            hop.dial_key(endpoint): (endpoint, _DIAL_TIMEOUT_S if needed else _SPARE_DIAL_TIMEOUT_S)
-            for hop, needed in reversed(outgoing[node.host])
-            for endpoint in hop.target.endpoints
-            if endpoint in held.get(hop.target.host, ())
-        }
-        asked = [
-            node.ask("dial", "dial", key, 4 * wait_s, nonce=nonce, timeout_s=wait_s, **to._asdict())
-            for key, (to, wait_s) in dials.items()
+    def look_up(node: Node) -> None:
+        asked = [ask_route(node, address) for address in sorted(peers[node.host] - {""})]
+        node.record(*asked, *([ask_neighbours(node)] if node.evidence.wants("arp") else []))
+
+    fleet.each(look_up)
+
+
+def off_job_ports(fleet: Fleet, fabric: Fabric, lookout: Lookout) -> Fabric:
+    """The same path on free ports. A rank keeps the job's where a firewall passes no others."""
+    calls = [
+        _Call(stop, endpoint, inward, _SIDE_DIAL_TIMEOUT_S, aside=True, brief=True)
+        for stop in fabric.stops
+        if (inward := [hop for hop in fabric.hops if hop.target == stop])
+        for endpoint in stop.endpoints
+    ]
+    in_parallel(lambda call: _place(fleet, call, lookout), calls)
+    ports = {}
+    # Two ranks of one machine could be offered the same port in turn.
+    taken = {endpoint.port for endpoint in lookout.job_endpoints}
+    for stop in fabric.stops:
+        free = {call.port for call in calls if call.target == stop and call.passed} - taken
+        if len(free) == len(stop.ports):
+            ports[stop.rank] = tuple(sorted(free))
+            taken |= free
+    return with_ports(fabric, ports)
+
+
+def _dial_all(fleet: Fleet, calls: Sequence[_Call], lookout: Lookout) -> None:
+    with lookout.holding() as clear:
+        if not clear:
+            return
+        in_parallel(lambda call: _place(fleet, call, lookout), calls)
+    # A port that is taken may be the first sign of another user's job.
+    clear = lookout.is_clear(sockets=not all(call.passed for call in calls))
+    # Beside a new job, a failure says nothing of the cluster.
+    _record(fleet, [call for call in calls if clear or call.passed])
+
+
+def _plan_calls(hops: Sequence[tuple[Hop, bool]]) -> list[_Call]:
+    calls: dict[tuple[str, Endpoint, bool], _Call] = {}
+    planned = set()
+    for hop, needed in sorted(hops, key=lambda pair: not pair[1]):
+        for endpoint in hop.target.endpoints:
+            place = hop.target.host, endpoint
+            if (place, hop.source.rank) not in planned:
+                planned.add((place, hop.source.rank))
+                timeout_s = _DIAL_TIMEOUT_S if needed else _SPARE_DIAL_TIMEOUT_S
+                # A spare path's slow dial must not hold a port that the job needs.
+                aside = not needed and (*place, True) in calls
+                call = _Call(hop.target, endpoint, [], timeout_s, aside)
+                calls.setdefault((*place, needed), call).hops.append(hop)
+    return list(calls.values())
+
+
+def _place(fleet: Fleet, call: _Call, lookout: Lookout) -> None:
+    """Listen, dial and release. Only what the node confirms it alone holds is ever dialled."""
+    node = fleet.node(call.target.host)
+    if node is None:
+        return
+    address, port = call.endpoint
+    terms = {"address": address, "nonce": secrets.token_hex(8)}
+    dial_s, started = _DIAL_STAGES * call.timeout_s, time.monotonic()
+    key, port = str(call.endpoint), 0 if call.aside else port
+    call.listen = node.ask("listen", "listen", key, 0, port=port, hold_s=_FRESH_S + dial_s, **terms)
+    granted = call.listen.pending.reply()
+    if granted.text.isdecimal():
+        call.port = int(granted.text)
+    if call.port and time.monotonic() - started < _FRESH_S and not lookout.newcomers:
+        order = {**terms, "port": call.port, "timeout_s": call.timeout_s, "brief": call.brief}
+        call.dials = [
+            (source, source.ask("dial", "dial", hop.dial_key(call.endpoint), dial_s, **order))
+            for hop in call.hops
+            if (source := fleet.node(hop.source.host))
         ]
-        node.record(*asked, *(ask_route(node, address) for address in peers(node)))
-        if node.evidence.wants("arp"):
-            node.record(ask_neighbours(node))
-
-    def peers(node: Node) -> list[str]:
-        """Data flows both ways, and the way back may use another interface."""
-        ahead = [hop.target.address for hop, _ in outgoing[node.host]]
-        return sorted({*ahead, *(hop.back_address for hop in incoming[node.host])} - {""})
-
-    fleet.each(cross)
-    fleet.each(lambda node: node.agent.request("unlisten").reply())
+    results = [_result(asked.pending.reply()) for _, asked in call.dials]
+    if call.port:
+        released = node.agent.request("unlisten", listener=call.listen.pending.number).reply()
+        call.lasted = not trouble(released)
+        ours = sum(dial is None or dial.stage != "connect" for dial in results)
+        if not call.aside and released.text.isdecimal() and int(released.text) > ours:
+            # A rank that we cannot see has taken us for its neighbour.
+            lookout.saw(node.host, disturbed=True)
 
 
-def _listen(node: Node, endpoints: list[Endpoint], nonce: str) -> set[Endpoint]:
-    """The endpoints that the node confirms it alone holds. No other is ever dialled."""
-    held = set()
-    for endpoint in endpoints:
-        asked = node.ask("listen", "listen", str(endpoint), nonce=nonce, **endpoint._asdict())
-        if node.record(asked)[0].status == 0:
-            held.add(endpoint)
-    if len(held) < len(endpoints):
-        node.record(ask_listeners(node))
-    return held
+def _result(reply: Reply) -> Dial | None:
+    try:
+        return parse_dial(reply.text)
+    except ValueError:
+        return None
+
+
+def _record(fleet: Fleet, calls: Sequence[_Call]) -> None:
+    for call in calls:
+        node = fleet.node(call.target.host)
+        if node and call.listen and not call.aside:
+            node.record(call.listen)
+        # A dial that outlived its listener says nothing of the path.
+        for source, asked in call.dials if call.lasted or call.passed else ():
+            source.record(asked)
+    refused = {call.target.host for call in calls if not call.port}
+    fleet.each(lambda node: node.record(ask_listeners(node)) if node.host in refused else None)

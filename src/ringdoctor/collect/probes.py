@@ -32,6 +32,11 @@ _START_S = 30.0
 _ALARM_MARGIN_S = 120
 _JOIN_S = 9.0
 _DRAIN_S = 0.5
+# A new job is heard of on another thread, which does not wake our waits.
+_POLL_S = 0.05
+# Another user's job shows only in the sockets, which no agent watches.
+_SOCKET_LOOK_S = 2.0
+_GAVE_WAY = "gave-way"
 _STDERR_CHARS = 32 * 1024
 _VERBOSE_LINE = re.compile(r"(?m)^\[ring\] Rank \d+ (?:accepting|connecting to \d+)\n")
 
@@ -70,6 +75,7 @@ class ProbeRunner:
     """One run. `cluster` has the user's full environment, which evidence does not."""
 
     def __init__(self, observer: Observer, cluster: Cluster, fabric: Fabric, plan: Plan) -> None:
+        self._lookout = observer.lookout
         self._observer = observer
         self._cluster = cluster
         self._fabric = fabric
@@ -80,21 +86,26 @@ class ProbeRunner:
         self._progressed = time.monotonic()
         self._exit_order: list[int] = []
         self._interrupted = False
+        ours = {endpoint for stop in fabric.stops for endpoint in stop.endpoints}
+        self._on_job_ports = bool(ours & self._lookout.job_endpoints)
 
     def run(
         self,
         on_progress: Callable[[dict[int, ProbeEvent]], None] = lambda events: None,
         before_ending: Callable[[], None] = lambda: None,
     ) -> Probe | None:
-        """None if a node is already lost. After Ctrl-C the ranks drain, and the run says so."""
-        if len(self._ranks) < len(self._fabric.stops):
+        """None if a node is already lost, or if a new job has spoilt the run.
+
+        After Ctrl-C the ranks drain, and the run says so.
+        """
+        if len(self._ranks) < len(self._fabric.stops) or self._lookout.newcomers:
             return None
         key = str(next(_run_numbers))
         for index in range(len(self._ranks)):
             self._start(index)
         try:
             try:
-                outcome = self._join() or self._follow(on_progress)
+                outcome = self._form() or self._follow(on_progress)
             except KeyboardInterrupt:
                 self._interrupted = True
                 self._observer.say("Stopping on an agreed step")
@@ -103,6 +114,11 @@ class ProbeRunner:
             if outcome == "crashed":
                 # Its neighbours' last words are evidence too.
                 self._wait(lambda: all(rank.exited for rank in self._ranks), _DRAIN_S)
+            if self._met_a_job(outcome):
+                self._interrupted = True
+                # Beside a job, neither a failure nor a speed tells anything of the cluster.
+                if outcome != "done" or self._plan.purpose != "stress":
+                    return None
             self._record(key, outcome)
             if outcome == "stalled" and self._plan.diagnose:
                 self._diagnose()
@@ -111,6 +127,15 @@ class ProbeRunner:
             return find_probes(Captures(self._observer.fleet.evidence))[-1]
         finally:
             in_parallel(self._end, self._ranks)
+
+    def _met_a_job(self, outcome: str) -> bool:
+        failed = outcome not in ("done", _GAVE_WAY)
+        if failed or self._on_job_ports:
+            self._lookout.is_clear(sockets=outcome == "port-taken" or not self._on_job_ports)
+        if self._lookout.newcomers and failed and any("summed" in r.events for r in self._ranks):
+            # Ranks that did not drain are killed, perhaps in mid-fence.
+            self._lookout.disturbed = True
+        return bool(self._lookout.newcomers)
 
     def _start(self, index: int) -> None:
         rank, plan, fabric = self._ranks[index], self._plan, self._fabric
@@ -178,6 +203,10 @@ class ProbeRunner:
             assert rank.pending
             rank.node.agent.request("tell", child=rank.pending.number, input=words + "\n")
 
+    @property
+    def _joined(self) -> bool:
+        return all("joined" in rank.events for rank in self._ranks)
+
     def _failure(self) -> str:
         for rank in (self._ranks[index] for index in self._exit_order):
             if "done" not in rank.events:
@@ -186,32 +215,60 @@ class ProbeRunner:
                 return "port-taken" if "port-taken" in rank.events else "crashed"
         return ""
 
+    def _form(self) -> str:
+        """Empty once every rank has joined, else the outcome."""
+        if failure := self._await(lambda: all("ready" in r.events for r in self._ranks), _START_S):
+            return failure
+        if not self._on_job_ports:
+            return self._join() if self._lookout.is_clear(sockets=False) else _GAVE_WAY
+        # MLX listens only until the group has formed.
+        with self._lookout.holding() as clear:
+            failure = self._join() if clear else _GAVE_WAY
+        if not failure:
+            self._lookout.is_clear(sockets=False)
+        return failure
+
     def _join(self) -> str:
         """The rank that dials first starts last, so that none meets MLX's back-off."""
         is_ring = self._fabric.backend == "ring"
-        listening = self._ranks[:-1] if is_ring else self._ranks[:1]
-        steps: list[tuple[Sequence[_Rank], Callable[[], bool], float]] = [
-            ((), lambda: all("ready" in rank.events for rank in self._ranks), _START_S),
-            (listening, lambda: not is_ring or all(r.accepting for r in listening), _JOIN_S),
-            (
-                [rank for rank in self._ranks if not any(rank is r for r in listening)],
-                lambda: all("joined" in rank.events for rank in self._ranks),
-                # MLX opens a rank's listeners one by one, and its peer may back off for each.
-                _JOIN_S + len(self._ranks[0].stop.ports),
-            ),
-        ]
-        for ranks, reached, timeout_s in steps:
-            self._tell(ranks, "go")
-            if not self._wait(lambda: reached() or self._failure(), timeout_s):  # noqa: B023
+        split = -1 if is_ring else 1
+        listening, dialling = self._ranks[:split], self._ranks[split:]
+        self._tell(listening, "go")
+        if is_ring and (failure := self._await(lambda: all(r.accepting for r in listening))):
+            return failure
+        self._tell(dialling, "go")
+        return self._await(
+            lambda: self._joined,
+            # MLX opens a rank's listeners one by one, and its peer may back off for each.
+            _JOIN_S + len(self._ranks[0].stop.ports),
+            # Killing JACCL in mid-start can leak RDMA resources, so it joins and then drains.
+            abandon=is_ring,
+        )
+
+    def _await(
+        self, reached: Callable[[], bool], timeout_s: float = _JOIN_S, *, abandon: bool = True
+    ) -> str:
+        deadline = time.monotonic() + timeout_s
+        while not self._wait(lambda: reached() or self._failure(), _POLL_S):
+            if abandon and self._lookout.newcomers:
+                self._tell(self._ranks, "stop")
+                return _GAVE_WAY
+            if time.monotonic() > deadline:
                 return "stalled"
-            if failure := self._failure():
-                return failure
-        return ""
+        return self._failure()
 
     def _follow(self, on_progress: Callable[[dict[int, ProbeEvent]], None]) -> str:
+        looked = time.monotonic()
         while not self._wait(lambda: self._failure() or all(r.exited for r in self._ranks), 0.2):
             if all("done" in rank.events for rank in self._ranks):
                 break
+            if not self._on_job_ports and looked + _SOCKET_LOOK_S < self._progressed:
+                self._lookout.is_clear()
+                looked = time.monotonic()
+            if self._lookout.newcomers and not self._interrupted:
+                self._interrupted = True
+                self._observer.say("A job has started; stopping on an agreed step")
+                self._tell(self._ranks, "stop")
             if time.monotonic() - self._progressed > self._plan.stall_s:
                 silent = [rank for rank in self._ranks if not _answers(rank.node)]
                 return "lost" if silent else "stalled"
@@ -258,6 +315,9 @@ class ProbeRunner:
     def _end(self, rank: _Rank) -> None:
         if rank.pending and not rank.exited:
             grace_s = 2.0 if "done" in rank.events else 0.3
+            if self._lookout.newcomers and self._fabric.backend == "ring" and not self._joined:
+                # A rank that waits for its neighbour reads no input, and may be on the job's port.
+                grace_s = 0
             reply = rank.node.agent.request("end", 5, child=rank.pending.number, grace_s=grace_s)
             if reply.reply().cut == "unkillable":
                 rank.node.keep("unkillable", text=f"probe rank {rank.stop.rank}")

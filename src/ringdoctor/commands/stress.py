@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from ringdoctor.cluster.model import Cluster
-from ringdoctor.collect import gpu
 from ringdoctor.collect.examine import Observer
 from ringdoctor.collect.fleet import Fleet
-from ringdoctor.collect.hops import try_hops
+from ringdoctor.collect.hops import off_job_ports, try_hops
 from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
 from ringdoctor.commands.operator import Operator
 from ringdoctor.commands.survey import (
     JACCL_RISK,
     occupants,
     running_jobs,
+    send_canaries,
     survey,
     try_gpus,
     why_no_probe,
@@ -83,16 +83,29 @@ def stress(
     operator: Operator,
     save_wedge: Callable[[], None],
 ) -> None:
-    evidence, observer = fleet.evidence, Observer(fleet, operator.say)
+    observer = Observer(fleet, operator.say)
     refuse_absurd(options.shape(_ON_CPU), len(cluster.members))
     facts = survey(observer, cluster)
-    if _gives_way(observer, occupants(observer, facts)):
-        return
+    with observer.lookout.watching(facts.fabrics):
+        if not _gives_way(observer, occupants(observer, facts)):
+            _stress_idle_cluster(observer, cluster, options, operator, save_wedge)
+
+
+def _stress_idle_cluster(
+    observer: Observer,
+    cluster: Cluster,
+    options: StressOptions,
+    operator: Operator,
+    save_wedge: Callable[[], None],
+) -> None:
+    fleet, evidence, facts = observer.fleet, observer.fleet.evidence, observer.facts()
     on_gpu = all(node.gpu_kind for node in facts.reached)
     shape = options.shape(_ON_GPU if on_gpu else _ON_CPU)
     refuse_absurd(shape, len(cluster.members))
     try_gpus(observer)
-    try_hops(fleet, facts.fabrics, dial=True)
+    try_hops(fleet, facts.fabrics, dial=True, lookout=observer.lookout)
+    if observer.lookout.newcomers:
+        return
     facts = observer.facts()
     fabrics = list(_runnable(facts, _chosen(facts, options.fabric)))
     if fabrics:
@@ -108,7 +121,7 @@ def stress(
         _run_all(
             observer,
             cluster,
-            fabrics,
+            [off_job_ports(fleet, fabric, observer.lookout) for fabric in fabrics],
             list(_plans(shape, options, len(fabrics))),
             operator,
             save_wedge,
@@ -222,11 +235,9 @@ def _live_view(
 def _test_gpus_afterwards(observer: Observer, before: Facts) -> None:
     """Our ranks have ended, so only what was there before them can be holding a GPU."""
     clients = {
-        host: [rank.process for rank in found.clients] for host, found in before.gpus.items()
+        host: [rank.process for rank in found.clients]
+        for host, found in before.gpus.items()
+        if before.nodes[host].gpu_kind
     }
     observer.say("Testing the GPUs again")
-    observer.fleet.each(
-        lambda node: (
-            gpu.send_canary(node, clients[node.host]) if before.nodes[node.host].gpu_kind else None
-        )
-    )
+    send_canaries(observer, clients)

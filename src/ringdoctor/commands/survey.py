@@ -1,5 +1,7 @@
 """What `check` and `stress` both do before any probe: learn the nodes, and see who is there."""
 
+from collections.abc import Mapping, Sequence
+
 from ringdoctor.cluster.model import Cluster
 from ringdoctor.collect import gpu, hops, inventory
 from ringdoctor.collect.examine import Observer
@@ -9,6 +11,7 @@ from ringdoctor.evidence import NO_HOST, Capture
 from ringdoctor.facts.fabrics import Fabric
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.gpu import FAILED, HELD, POISONED
+from ringdoctor.parse.processes import Process
 from ringdoctor.parse.sockets import ESTABLISHED
 from ringdoctor.report.model import Finding
 from ringdoctor.rules.hostfile import hostfile_faults
@@ -53,7 +56,10 @@ def occupants(observer: Observer, facts: Facts) -> str:
     hostnames = {node.host: node.machine[0] for node in facts.reached}
     if not hops.take_turn(observer.fleet, hostnames):
         return "another ringdoctor is at work on these nodes"
-    return running_jobs(observer)
+    occupied = running_jobs(observer)
+    if not occupied:
+        observer.lookout.watch_ports(observer.facts().surroundings.tables)
+    return occupied
 
 
 def running_jobs(observer: Observer) -> str:
@@ -71,20 +77,37 @@ def running_jobs(observer: Observer) -> str:
     return f"an MLX job is running on {listing(hosts)}" if hosts else ""
 
 
-def try_gpus(observer: Observer, *, beside_jobs: bool = False) -> None:
+def try_gpus(observer: Observer, *, beside_jobs: bool = False, barred: bool = False) -> None:
+    """`barred` covers users of the cluster whose processes were not listed, or cannot be."""
     facts = observer.facts()
-    busy = {rank.host for job in facts.jobs for rank in job.live}
+    hosts = [node.host for node in facts.reached if node.gpu_kind]
+    busy = set() if beside_jobs else {rank.host for job in facts.jobs for rank in job.live}
+    free = {} if barred else {h: observer.mlx_processes(h) for h in hosts if h not in busy}
 
-    def one(node: Node) -> None:
-        if node.host in busy and not beside_jobs:
+    def only_look(node: Node) -> None:
+        if node.host in hosts and node.host not in tested:
             gpu.read_gauges(node)
-            node.evidence.skip("gpu", "no canary is run beside a live job", node.host)
-        else:
-            gpu.send_canary(node, observer.mlx_processes(node.host))
+            node.evidence.skip("gpu", "no canary is run while the cluster is in use", node.host)
 
-    if any(node.gpu_kind for node in facts.reached):
+    if hosts:
         observer.say("Testing the GPUs")
-        observer.fleet.each(lambda node: one(node) if facts.nodes[node.host].gpu_kind else None)
+        tested = send_canaries(observer, free)
+        observer.fleet.each(only_look)
+
+
+def send_canaries(observer: Observer, clients: Mapping[str, Sequence[Process]]) -> list[str]:
+    """To the hosts in `clients`, unless a job has started. Returns those that got one."""
+    fleet, lookout = observer.fleet, observer.lookout
+    if not clients or not lookout.is_clear():
+        return []
+    fleet.each(lambda n: gpu.send_canary(n, clients[n.host]) if n.host in clients else None)
+    if not lookout.is_clear():
+        # A canary that hung may only have waited behind the new job.
+        for node in (node for node in fleet.nodes if node.host in clients):
+            pids = [str(process.pid) for process in clients[node.host]]
+            pids += lookout.newcomers.get(node.host, ())
+            node.keep("canary-clients", text=" ".join(pids) or "unknown")
+    return list(clients)
 
 
 def why_no_probe(facts: Facts, fabric: Fabric) -> str:

@@ -228,6 +228,13 @@ def _as_reached(
         yield "routed", [(rank, addresses[m.host]) for rank, m in enumerate(cluster.members)]
 
 
+def with_ports(fabric: Fabric, ports: Mapping[int, tuple[int, ...]]) -> Fabric:
+    """`ports` is by rank. The other ranks keep theirs."""
+    moved = {stop: replace(stop, ports=ports.get(stop.rank, stop.ports)) for stop in fabric.stops}
+    hops = [replace(h, source=moved[h.source], target=moved[h.target]) for h in fabric.hops]
+    return replace(fabric, stops=tuple(moved.values()), hops=tuple(hops))
+
+
 def pair_fabric(fabric: Fabric, hop: Hop) -> Fabric:
     """The two ends of one hop as a ring of their own, over that link alone."""
     stops = (replace(hop.source, address=hop.back_address), hop.target)

@@ -23,12 +23,16 @@ from contextlib import suppress
 
 TYPE_CHECKING = False  # Importing typing would cost every node several milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     Message = dict[str, Any]
 
 LEASE_S = 30.0
 GRACE_S = 2.0
+# A rank needs longer than this to get from its start to its port.
+HURRIED_WATCH_S = 0.02
+WATCH_S = 0.25
 RTT_ROUNDS = 5
 # Many full-size packets at any MTU.
 BULK_BYTES = 64 * 1024
@@ -81,6 +85,104 @@ def end_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
                 os.killpg(child.pid, then)
 
 
+def process_rows() -> str:
+    """As `ps -E` would print them, for the processes that have a rank."""
+    rows = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            variables = file.read()
+            if b"_RANK=" in variables:
+                with open(f"/proc/{pid}/cmdline", "rb") as command:
+                    words = re.sub(b"[\0\n]", b" ", command.read() + variables)
+                rows.append(f"{pid} {words.decode(errors='replace')}")
+    return "\n".join(rows)
+
+
+class Listener:
+    """Answers dials until it is released, its time is up, or `alarm` can be read."""
+
+    def __init__(self, request: Message, alarm: socket.socket) -> None:
+        self._socket = socket.socket()
+        try:
+            # Never SO_REUSEPORT, which would share the port of a rank that waits on it.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._socket.bind((request["address"], request["port"]))
+            self._socket.listen(64)
+        except OSError:
+            self._socket.close()
+            raise
+        self._socket.setblocking(False)
+        self.port = self._socket.getsockname()[1]
+        self._callers: list[socket.socket] = []
+        self._lasted = False
+        self._wake, woken = socket.socketpair()
+        self._thread = in_thread(self._accept, request, woken, alarm)
+
+    def release(self) -> Message:
+        self._wake.close()
+        self._thread.join()
+        return {"text": str(len(self._callers)), "cut": "" if self._lasted else "timeout"}
+
+    def _accept(self, request: Message, woken: socket.socket, alarm: socket.socket) -> None:
+        deadline = time.monotonic() + request.get("hold_s", LEASE_S)
+        with self._socket, woken:
+            while (left_s := deadline - time.monotonic()) > 0:
+                ready = select.select([self._socket, woken, alarm], [], [], left_s)[0]
+                with suppress(OSError):
+                    while True:
+                        self._callers.append(self._socket.accept()[0])
+                        in_thread(self._echo, self._callers[-1], request["nonce"].encode())
+                if woken in ready or alarm in ready:
+                    self._lasted = woken in ready
+                    break
+        for caller in self._callers:
+            with suppress(OSError):
+                caller.shutdown(socket.SHUT_RDWR)
+
+    def _echo(self, connection: socket.socket, nonce: bytes) -> None:
+        with connection, suppress(OSError):
+            connection.settimeout(10)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.sendall(nonce)
+            for size in [1] * RTT_ROUNDS + [BULK_BYTES]:
+                connection.sendall(receive(connection, size))
+            connection.recv(1)  # The dialler closes first, so no TIME_WAIT stays on the job's port.
+
+
+class Watcher:
+    """Finds the processes that come after it was made, and calls `on_new` at once."""
+
+    def __init__(self, list_pids: Callable[[], str], on_new: Callable[[], object]) -> None:
+        self.new: set[str] = set()
+        self._list_pids, self._on_new = list_pids, on_new
+        self._known = set(list_pids().split())
+        self._comparing = threading.Lock()
+        self._hurry = False
+        self._looked = threading.Event()
+
+    def look(self, hurry: bool) -> None:
+        self._compare()
+        self._hurry = hurry
+        self._looked.set()
+
+    def wait(self) -> None:
+        took_s = 0.0
+        while not self.new:
+            # With no port at stake, looking must not take the processor from a probe.
+            if self._looked.wait(HURRIED_WATCH_S if self._hurry else WATCH_S + 4 * took_s):
+                self._looked.clear()
+            else:
+                started = time.monotonic()
+                self._compare()
+                took_s = min(time.monotonic() - started, WATCH_S)
+
+    def _compare(self) -> None:
+        with self._comparing:
+            self.new = self.new | set(self._list_pids().split()) - self._known
+        if self.new:
+            self._on_new()
+
+
 class Agent:
     def __init__(self, output: int, max_output_bytes: int) -> None:
         self._output = output
@@ -88,7 +190,10 @@ class Agent:
         self._writing = threading.Lock()
         self._starting = threading.Lock()
         self._children: dict[int, subprocess.Popen[bytes]] = {}
-        self._listeners: list[tuple[threading.Thread, socket.socket]] = []
+        self._listeners: dict[int, Listener] = {}
+        # Readable for good once we have given way, which ends every listener and dial.
+        self._alarm, self._raise_alarm = socket.socketpair()
+        self._watcher: Watcher | None = None
         self._lock_socket: socket.socket | None = None
         self._path = os.environ.get("PATH", "") + ":/usr/sbin:/sbin:/usr/bin:/bin"
 
@@ -260,42 +365,53 @@ class Agent:
         self._lock_socket = lock
         return {}
 
-    def do_listen(self, request: Message) -> Message:
-        """Never with SO_REUSEPORT, which would share the port of a rank that waits on it."""
-        if sys.platform != "linux":
-            # BSD lets one address be bound beside another process's wildcard, and so take its peer.
-            with self._starting, socket.socket() as wildcard:
-                wildcard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                wildcard.bind(("", request["port"]))
-        listener = socket.socket()
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((request["address"], request["port"]))
-        listener.listen(64)
-        wake, woken = socket.socketpair()
-        thread = in_thread(self._accept, listener, woken, request["nonce"].encode())
-        self._listeners.append((thread, wake))
+    def do_look(self, request: Message) -> Message:
+        """The pids that match `keep` and did not at the first look. `hurry` lasts to the next."""
+
+        def list_pids() -> str:
+            if request["argv"]:
+                return str(self.do_run({**request, "timeout_s": 5})["text"])
+            return kept(process_rows(), request["keep"])
+
+        if self._watcher:
+            self._watcher.look(request["hurry"])
+        else:
+            self._watcher = Watcher(list_pids, self._raise_alarm.close)
+        return {"text": " ".join(self._watcher.new)}
+
+    def do_watch(self, request: Message) -> Message:
+        """Keeps looking, and answers only when a look has found something."""
+        assert self._watcher
+        self._watcher.wait()
+        return {"text": " ".join(self._watcher.new)}
+
+    def do_give_way(self, request: Message) -> Message:
+        self._raise_alarm.close()
         return {}
 
-    def _accept(self, listener: socket.socket, woken: socket.socket, nonce: bytes) -> None:
-        with listener, woken:
-            while woken not in select.select([listener, woken], [], [])[0]:
-                with suppress(OSError):
-                    in_thread(self._echo, listener.accept()[0], nonce)
+    def _refuse_after_alarm(self) -> None:
+        if select.select([self._alarm], [], [], 0)[0]:
+            raise OSError(errno.ECANCELED, "gave way")
 
-    def _echo(self, connection: socket.socket, nonce: bytes) -> None:
-        with connection, suppress(OSError):
-            connection.settimeout(10)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.sendall(nonce)
-            for size in [1] * RTT_ROUNDS + [BULK_BYTES]:
-                connection.sendall(receive(connection, size))
-            connection.recv(1)  # The dialler closes first, so no TIME_WAIT stays on the job's port.
+    def do_listen(self, request: Message) -> Message:
+        """Answers with the port, which for port 0 is a free one."""
+        # A child would keep a copy of the socket between its fork and its exec.
+        with self._starting:
+            self._refuse_after_alarm()
+            if sys.platform != "linux" and request["port"]:
+                # BSD lets an address be bound beside another's wildcard, and so take its peer.
+                with socket.socket() as wildcard:
+                    wildcard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                    wildcard.bind(("", request["port"]))
+        listener = self._listeners[request["id"]] = Listener(request, self._alarm)
+        return {"text": str(listener.port)}
 
     def do_unlisten(self, request: Message) -> Message:
+        """For one listener, answers with its number of callers, and `cut` if it had gone."""
+        if "listener" in request:
+            return self._listeners.pop(request["listener"]).release()
         while self._listeners:
-            thread, wake = self._listeners.pop()
-            wake.close()
-            thread.join()
+            self._listeners.popitem()[1].release()
         return {}
 
     def do_dial(self, request: Message) -> Message:
@@ -303,20 +419,34 @@ class Agent:
         result: Message = {"stage": "connect"}
         with socket.socket() as connection:
             try:
-                connection.settimeout(request["timeout_s"])
-                connection.connect((request["address"], request["port"]))
+                self._connect(connection, request)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 result.update(stage="nonce", source=connection.getsockname()[0])
                 if receive(connection, len(request["nonce"])).decode("latin-1") == request["nonce"]:
                     result["stage"] = "small"
-                    result["rtt_ms"] = min(self._round_trip(connection) for _ in range(RTT_ROUNDS))
-                    result["stage"] = "bulk"
-                    connection.sendall(bytes(BULK_BYTES))
-                    receive(connection, BULK_BYTES)
+                    if not request.get("brief"):
+                        trips = [self._round_trip(connection) for _ in range(RTT_ROUNDS)]
+                        result.update(stage="bulk", rtt_ms=min(trips))
+                        connection.sendall(bytes(BULK_BYTES))
+                        receive(connection, BULK_BYTES)
                     result["stage"] = "done"
             except OSError as error:
                 result["errno"] = error_name(error)
         return {"text": json.dumps(result)}
+
+    def _connect(self, connection: socket.socket, request: Message) -> None:
+        """Ends at the alarm, since a repeated SYN could reach the rank that took the port over."""
+        self._refuse_after_alarm()
+        connection.setblocking(False)
+        code = connection.connect_ex((request["address"], request["port"]))
+        if code == errno.EINPROGRESS:
+            ended = select.select([self._alarm], [connection], [], request["timeout_s"])[1]
+            self._refuse_after_alarm()
+            code = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            code = code if ended else errno.ETIMEDOUT
+        if code:
+            raise OSError(code, "no connection")
+        connection.settimeout(request["timeout_s"])
 
     def _round_trip(self, connection: socket.socket) -> float:
         started = time.perf_counter()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.evidence import JOB_STARTED, NO_HOST
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.ranks import Activity
@@ -14,6 +15,9 @@ _FORSAKEN_S = 600
 
 
 def stale_ranks(facts: Facts) -> Iterator[Finding]:
+    # A job that was listed in mid-start looks like one that has lost a rank.
+    if facts.captures.get(NO_HOST, "vital-skip", JOB_STARTED):
+        return
     for job in facts.jobs:
         why = _why_stale(job)
         if why and not job.is_probe:
