@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+from pathlib import Path
 
-from bench import campaign, cluster_speed, local_speed, soak
+from bench import campaign, cluster_speed, collisions, local_speed, soak
 from tests.lab import trials
-from tests.lab.installed import lab_unavailable
+from tests.lab.installed import CONTROLLER_BIN, lab_unavailable
 
 SPEED = {
     "check": cluster_speed.whole_check,
@@ -17,7 +18,7 @@ SPEED = {
     "logs": local_speed.large_logs,
     "watch": cluster_speed.watching,
 }
-PARTS = [*SPEED, "faults", "healthy", "mlx-lm", "soak"]
+PARTS = [*SPEED, "faults", "healthy", "mlx-lm", "soak", "collisions"]
 
 
 def main() -> None:
@@ -28,6 +29,13 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--healthy", type=int, default=100)
     parser.add_argument("--soak", type=int, default=200)
+    parser.add_argument("--collisions", type=int, default=50)
+    parser.add_argument(
+        "--program",
+        type=Path,
+        default=CONTROLLER_BIN / "ringdoctor",
+        help="another release's ringdoctor, for the collisions",
+    )
     given = parser.parse_args()
     parts = given.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -50,6 +58,9 @@ def main() -> None:
         print(f"\n{name}\n\n{campaign.confusion_table(list(campaigns[name]))}", flush=True)
     if "soak" in parts:
         print(f"\nsoak\n\n{soak.table(given.seed, given.soak)}", flush=True)
+    if "collisions" in parts:
+        seeds = range(given.seed, given.seed + given.collisions)
+        print(f"\ncollisions\n\n{collisions.table(seeds, given.program.absolute())}", flush=True)
 
 
 main()
