@@ -5,6 +5,7 @@ import signal
 import subprocess
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -34,7 +35,20 @@ class Alarms:
 
     def on_poll(self, snapshot: metrics.Snapshot) -> None:
         if self._metrics_path:
-            self._session.delivery.write(self._metrics_path, metrics.render(snapshot).encode())
+            text = metrics.render(snapshot, self._stand_ins)
+            self._session.delivery.write(self._metrics_path, text.encode())
+
+    @cached_property
+    def _stand_ins(self) -> dict[str, str] | None:
+        """The same as in a redacted report, which also numbers the cluster's hosts first."""
+        if not self._session.delivery.options.redact:
+            return None
+        from ringdoctor.redact import redact
+
+        cluster = self._session.evidence.cluster
+        redacted = redact(Evidence("watch", cluster=cluster)).cluster
+        pairs = zip(cluster.members, redacted.members, strict=True) if cluster and redacted else ()
+        return {member.host: stand_in.host for member, stand_in in pairs}
 
     def on_alarm(self, evidence: Evidence) -> None:
         delivery = self._session.delivery

@@ -28,10 +28,19 @@ class Snapshot:
     polls: int
 
 
-def render(snapshot: Snapshot) -> str:
+def render(snapshot: Snapshot, stand_ins: Mapping[str, str] | None = None) -> str:
+    """With `stand_ins`, no host goes by its own name."""
+
+    def name(host: str) -> str:
+        return host if stand_ins is None else stand_ins.get(host, "host")
+
     ranks = [
         (
-            {"host": row.host, "group": row.job, "rank": row.pid if row.rank is None else row.rank},
+            {
+                "host": name(row.host),
+                "group": row.job,
+                "rank": row.pid if row.rank is None else row.rank,
+            },
             row,
             traffic,
         )
@@ -46,7 +55,7 @@ def render(snapshot: Snapshot) -> str:
         _family(
             "node_up",
             "1 if the node answers over SSH.",
-            (({"host": host}, up) for host, up in snapshot.reached.items()),
+            (({"host": name(host)}, up) for host, up in snapshot.reached.items()),
         ),
         _family(
             "rank_state",
