@@ -1,10 +1,13 @@
 """Live progress and questions, on stderr and only at a terminal."""
 
 import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import typer
 
+from ringdoctor.descriptors import write_all
 from ringdoctor.report.tables import Table
 from ringdoctor.text import plain
 
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 class Progress:
     def __init__(self, *, yes: bool) -> None:
         self.shown = os.isatty(2)
+        # Makes room on a descriptor that a job writes to as well.
+        self.interrupting: Callable[[int], AbstractContextManager[object]] = nullcontext
         self._yes = yes
         self._live: Live | None = None
 
@@ -42,7 +47,9 @@ class Progress:
 
     def tell(self, news: str) -> None:
         self.clear()
-        typer.echo(f"ringdoctor: {plain(news)}", err=True)
+        # A closed terminal is no reason to stop watching.
+        with self.interrupting(2), suppress(OSError):
+            write_all(2, f"ringdoctor: {plain(news)}\n".encode(errors="replace"))
 
     def consents(self, risk: str) -> bool | None:
         if not self._yes and not (os.isatty(0) and os.isatty(2)):

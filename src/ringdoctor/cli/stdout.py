@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ringdoctor.descriptors import write_all
 from ringdoctor.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,10 +19,8 @@ _WIDEST_COLUMNS = 140
 
 def write(content: bytes) -> None:
     try:
-        # A job that `watch` started may have made a shared terminal non-blocking.
-        os.set_blocking(1, True)
-        with suppress(BrokenPipeError), open(1, "wb", closefd=False) as stream:
-            stream.write(content)
+        with suppress(BrokenPipeError):
+            write_all(1, content)
     except OSError as error:
         raise InputError(f"cannot print the report: {error.strerror}") from error
 

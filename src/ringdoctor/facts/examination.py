@@ -2,6 +2,9 @@
 
 import msgspec
 
+# The name of the log that holds what the watched command printed.
+OUTPUT_NAME = "the job's output"
+
 
 class Examination(msgspec.Struct, frozen=True):
     stall_seconds: float
@@ -19,6 +22,11 @@ class Examination(msgspec.Struct, frozen=True):
     known_stall_s: float = 0.0
     # How the command that was watched ended, if it did.
     exit_status: int | None = None
+    # Whether the evidence says which ranks are that command's. If not, `started_s` has to do.
+    by_identity: bool = False
+    # Whether the command is mlx.launch, and whether any rank of it was ever seen.
+    is_launcher: bool = False
+    saw_a_rank: bool = False
 
 
 def parse_examination(text: str) -> Examination:
