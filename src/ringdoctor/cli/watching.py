@@ -21,6 +21,7 @@ from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
 from ringdoctor.files import STDIN, opened
 from ringdoctor.report import metrics
+from ringdoctor.rules.isolation import INTERNAL
 
 _HOOK_TIMEOUT_S = 60
 
@@ -54,12 +55,16 @@ class Alarms:
         delivery = self._session.delivery
         self._session.progress.clear()
         delivery.keep_bundle(evidence)
-        report = delivery.deliver(evidence, one_line=True)
+        with self._session.progress.interrupting(1):
+            report = delivery.deliver(evidence, one_line=True)
         delivery.next_bundle()
         if self._hook:
             self._run_hook(self._hook, msgspec.json.encode(report) + b"\n")
 
     def _run_hook(self, command: str, report: bytes) -> None:
+        # The job's output is not held up for it, but it does get a new line.
+        with self._session.progress.interrupting(2):
+            pass
         # Its output goes to stderr, so that stdout holds reports alone.
         with subprocess.Popen(
             command, shell=True, stdin=subprocess.PIPE, stdout=2, start_new_session=True
@@ -98,28 +103,38 @@ def run_watch(
     cluster = session.cluster(hostfile, where, THIS_MACHINE)
     if launched := launcher_cluster(command, os.getcwd()):
         cluster = launched if hostfile is None and where.hosts is None else cluster
-        terms = msgspec.structs.replace(options.terms, port=launched.first_port)
+        terms = msgspec.structs.replace(options.terms, port=launched.first_port, is_launcher=True)
         options = replace(options, terms=terms)
     watch = wrapped = ending = None
     try:
         with session.fleet(cluster) as fleet:
             if command:
+                # First, or our ssh could join a ControlMaster of the job's and keep it from ending.
+                fleet.connect()
                 # The terminal is the job's, and with --json stdout is the report's.
                 session.progress.shown = False
                 wrapped = Wrapped(command, stdout=2 if session.delivery.options.json else 1)
+                session.progress.interrupting = wrapped.interrupted
             watch = Watch(
                 fleet, options, session.progress, alarms.on_alarm, alarms.on_poll, wrapped
             )
             ending = watch.run()
     finally:
-        # The job's output passes through us, so our own failure must not end it.
-        if wrapped and wrapped.wait(0) is None:
+        # The job still needs its keyboard and its signals, and its shell has to wait for it.
+        if wrapped and wrapped.is_running:
             session.progress.tell("watching has failed, but the job runs on")
             wrapped.wait(None)
     if watch and watch.alarms:
         return 1
+    if any(c.source == "vital-skip" and c.key == INTERNAL for c in session.evidence.captures):
+        ending = session.evidence
+    if command and not wrapped:
+        session.progress.tell("the command was not started")
+        if not ending:
+            return 128 + signal.SIGINT
     if ending:
-        return session.delivery.finish(ending, one_line=True)
+        with session.progress.interrupting(1):
+            return session.delivery.finish(ending, one_line=True)
     if wrapped and wrapped.ended_by:
         return 128 + wrapped.ended_by
     session.progress.tell("stopped watching; no alarm was raised")

@@ -25,11 +25,16 @@ class Poller:
         self._reconnecting: dict[str, threading.Thread] = {}
         self._facts: Facts | None = None
 
-    def poll(self) -> Facts:
+    def poll(self, *, keep_searching: bool = False) -> Facts:
         self._forget_readings()
-        self._search()
+        self._search(keep_searching)
         self._facts = self._observer.read(brief=True)
         self._reconnect(self._facts)
+        return self._facts
+
+    def reconsider(self) -> Facts:
+        """The last poll's facts, after something was added to its evidence."""
+        self._facts = self._observer.facts()
         return self._facts
 
     def start_afresh(self) -> None:
@@ -45,7 +50,7 @@ class Poller:
         lasting = [capture for capture in added if capture.source in ("connection", "uname")]
         self._captures[mark : mark + len(added)] = lasting
 
-    def _search(self) -> None:
+    def _search(self, even_if_whole: bool) -> None:
         """Listing processes costs more than reading them, so it stops once the jobs are whole."""
         jobs = [job for job in (self._facts.jobs if self._facts else ()) if job.live]
         settled = bool(jobs) and not any(
@@ -59,7 +64,7 @@ class Poller:
             if self._searched.get(node.host) is not node:
                 self._searched[node.host] = node
                 self._observer.look_around(node)
-            elif not settled:
+            elif even_if_whole or not settled:
                 before = {(p.pid, p.library) for p in known}
                 self._observer.discover(node)
                 if {(p.pid, p.library) for p in self._observer.mlx_processes(node.host)} <= before:

@@ -14,6 +14,8 @@ from ringdoctor.collect.node import clock_s
 from ringdoctor.collect.polling import Poller
 from ringdoctor.commands.live_view import snapshot_of, table_of
 from ringdoctor.commands.operator import Operator
+from ringdoctor.commands.own_job import OwnJob
+from ringdoctor.commands.stopping import Refusal, refusal_to_stop
 from ringdoctor.commands.wrapped import Wrapped
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
@@ -62,6 +64,9 @@ class Watch:
         self._observer = Observer(fleet, operator.say, options.logs)
         self._observer.other_output = lambda: wrapped.output_bytes if wrapped else 0
         self._poller = Poller(self._observer, operator.tell)
+        self._own = OwnJob(wrapped, fleet, self._poller, operator.tell) if wrapped else None
+        # Why --stop-on-hang has not acted on the alarm that stands.
+        self._refusal: Refusal | None = None
         self._hung = self._seen_job = self._warned = False
         self._next_look_s = 0.0
         self._looks = self._polls = 0
@@ -71,14 +76,20 @@ class Watch:
 
     def run(self) -> Evidence | None:
         """The evidence of how it ended, unless an alarm has already said so."""
-        self._observer.fleet.connect()
+        fleet = self._observer.fleet
+        tried = {c.host for c in fleet.evidence.captures if c.source == "connection"}
+        fleet.connect(hosts=[host for host in fleet.hosts if host not in tried])
         give_up_s = time.monotonic() + min(self._options.terms.stall_seconds, _START_WAIT_S)
         while True:
             live = self.poll()
-            if self._wrapped:
+            if self._wrapped and self._own:
                 status = self._wrapped.wait(self._options.interval_s)
                 if status is not None:
-                    return None if self._hung or self._wrapped.ended_by else self._ending(status)
+                    facts = self._own.settle()
+                    if not (self._hung or self._wrapped.ended_by):
+                        return self._ending(status)
+                    self._own.tell_of_orphans(facts)
+                    return None
                 continue
             if self._hung and not self._options.keep_going:
                 return None
@@ -95,7 +106,7 @@ class Watch:
     def poll(self) -> bool:
         """Whether the job may still be alive."""
         self._observer.state_terms(self._terms())
-        facts = self._poller.poll()
+        facts = self._own.poll() if self._own else self._poller.poll()
         self._polls += 1
         jobs = [job for job in facts.jobs if job.live]
         self._seen_job = self._seen_job or bool(jobs)
@@ -115,20 +126,30 @@ class Watch:
                 self._operator.tell("the job is moving again")
                 self._hung = False
             self._looks, self._next_look_s = 0, 0.0
-        elif not self._hung and time.monotonic() >= self._next_look_s:
-            self._look_closer(jobs)
+        elif self._is_undecided and time.monotonic() >= self._next_look_s:
+            self._look_closer()
         snapshot = snapshot_of(facts, self._hung, self.alarms, self._polls)
         self._on_poll(snapshot)
         if not self._wrapped:
             self._operator.say("Watching" if jobs else "Waiting for a job", table_of(snapshot))
         return bool(jobs) or (self._seen_job and len(facts.reached) < len(facts.nodes))
 
+    @property
+    def _is_undecided(self) -> bool:
+        return not self._hung or self._refusal in (Refusal.TOO_EARLY, Refusal.MOVED)
+
     def _terms(self, exit_status: int | None = None) -> Examination:
+        calm_s = self._calm_s
+        if self._wrapped:
+            # The time that it spent suspended is no stall.
+            calm_s = max(calm_s or 0.0, self._wrapped.resumed_s)
         return replace(
             self._options.terms,
             exit_status=exit_status,
             started_s=self._wrapped.started_s if self._wrapped else None,
-            calm_s=self._calm_s,
+            by_identity=bool(self._own and self._own.is_known),
+            saw_a_rank=self._seen_job,
+            calm_s=calm_s,
             log_quiet_s=None if self._logged_s is None else round(clock_s() - self._logged_s, 1),
         )
 
@@ -160,34 +181,43 @@ class Watch:
         findings = analyse(evidence).findings
         return evidence, [f for f in findings if f.severity == "error" and f.id != "ssh-failed"]
 
-    def _look_closer(self, jobs: Sequence[Job]) -> None:
+    def _look_closer(self) -> None:
+        began_s = clock_s()
         evidence, errors = self._examined()
         self._looks += 1
         pause_s = self._options.terms.stall_seconds * min(self._looks, 4) / 2
         self._next_look_s = time.monotonic() + pause_s
-        if errors and not (self._wrapped and self._wrapped.ended_by):
+        wrapped = self._wrapped
+        if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
+            return
+        if wrapped and not wrapped.is_running:
+            # The report on its end will tell of this too, and of what it left behind.
+            return
+        if not self._hung:
+            self._refusal = None
             self._alarm(evidence)
-            if self._wrapped and (reason := self._why_not_stop(jobs, errors[0])):
-                self._operator.tell(f"the job is left as it is: {reason}")
-            elif self._wrapped:
-                self._operator.tell("ending the job")
-                self._wrapped.stop()
+        if wrapped and self._own and self._options.stop_on_hang:
+            self._stop_if_proven(wrapped, self._own, Facts(evidence), errors[0])
+        elif wrapped:
+            self._operator.tell("the job is left as it is: Ctrl-C ends it")
+
+    def _stop_if_proven(self, wrapped: Wrapped, own: OwnJob, facts: Facts, cause: Finding) -> None:
+        stall_seconds = self._options.terms.stall_seconds
+        hang = own.hang(facts, cause, stall_seconds)
+        refusal = refusal_to_stop(hang, stall_seconds, yes=self._options.yes)
+        if refusal is None:
+            self._operator.tell("ending the job")
+            wrapped.stop()
+        elif refusal is not self._refusal:
+            self._operator.tell(f"the job is left as it is: {refusal.value}")
+        if refusal is Refusal.TOO_EARLY:
+            self._next_look_s = time.monotonic() + stall_seconds - hang.stall_s
+        self._refusal = refusal
 
     def _alarm(self, evidence: Evidence) -> None:
         self._hung = True
         self.alarms += 1
         self._on_alarm(evidence)
-
-    def _why_not_stop(self, jobs: Sequence[Job], cause: Finding) -> str:
-        if not self._options.stop_on_hang:
-            return "Ctrl-C ends it"
-        if any(rank.fast_synch for job in jobs for rank in job.live) and not self._options.yes:
-            return "under fast synch that can lock a GPU, so --stop-on-hang needs --yes"
-        if cause.id == "rank-died" and not cause.victims:
-            return "no rank waits, so the others may be finishing"
-        if cause.confidence == "possible" and any(job.backend != "ring" for job in jobs):
-            return "a silent log does not prove a hang"
-        return ""
 
     def _ending(self, exit_status: int | None) -> Evidence | None:
         if self._hung:

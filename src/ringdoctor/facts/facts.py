@@ -17,6 +17,7 @@ from ringdoctor.facts.identity import find_ranks, ring_of
 from ringdoctor.facts.jobs import Job, Surroundings
 from ringdoctor.facts.links import OK, Link, find_link
 from ringdoctor.facts.nodes import NodeFacts
+from ringdoctor.facts.ownership import find_own, with_peers
 from ringdoctor.facts.probes import Probe, find_probes
 from ringdoctor.facts.processes import find_processes, find_rounds
 from ringdoctor.facts.ranks import Rank
@@ -115,7 +116,7 @@ class Facts:
         owners = {address: member.host for member in members for address in member.addresses}
         owners |= {address: node.host for node in self.reached for address in node.owners}
         terms = self.examination or Examination(0)
-        if terms.started_s is not None:
+        if terms.started_s is not None and not terms.by_identity:
             # Older ranks are another job's. ps gives ages in whole seconds.
             ranks = [rank for rank in ranks if rank.started_s > terms.started_s - 1.5]
         return ranks, Surroundings(self.cluster, owners, tables, self._growing_logs(), terms)
@@ -134,11 +135,32 @@ class Facts:
     @cached_property
     def all_jobs(self) -> list[Job]:
         """Each MLX process is in one, even if it is alone."""
-        return group_into_jobs(*self._ranks_and_surroundings)
+        ranks, around = self._ranks_and_surroundings
+        if not around.terms.by_identity:
+            return group_into_jobs(ranks, around)
+        # A stale job on the same ring must not lend ours a rank. But a new rank with no
+        # connection yet may be ours and unproven, and must not be taken for missing.
+        started_s = around.terms.started_s or 0.0
+        near = self.ranks_with_ours | {r for r in ranks if r.started_s > started_s and not r.ends}
+        return [
+            *group_into_jobs([rank for rank in ranks if rank in near], around),
+            *group_into_jobs([rank for rank in ranks if rank not in near], around),
+        ]
+
+    @cached_property
+    def own_ranks(self) -> list[Rank]:
+        """Those that the watched command started."""
+        return find_own(self._ranks_and_surroundings[0], self.captures)
+
+    @cached_property
+    def ranks_with_ours(self) -> set[Rank]:
+        return with_peers(self.own_ranks, self._ranks_and_surroundings[0])
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """The distributed jobs, or those that were asked for by pid."""
+        """The distributed jobs, or those that were asked for by pid, or the watched command's."""
+        if self.examination and self.examination.by_identity:
+            return [job for job in self.all_jobs if not self.ranks_with_ours.isdisjoint(job.ranks)]
         pids = self.examination.pids if self.examination else {}
         if not pids:
             port = self.examination.port if self.examination else None

@@ -8,31 +8,49 @@ from ringdoctor.cluster.model import Endpoint
 from ringdoctor.facts.facts import LAST_WORDS, Facts
 from ringdoctor.facts.remains import Remains, find_remains, was_torn_down
 from ringdoctor.facts.texts import Text
-from ringdoctor.report.model import Finding, Skip
-from ringdoctor.rules.common import finding, quote
+from ringdoctor.report.model import Finding, Quote, Skip
+from ringdoctor.rules import launcher
+from ringdoctor.rules.common import MAX_QUOTES, finding, quote
 from ringdoctor.rules.dumps import read_dumps
 from ringdoctor.rules.messages import ECHOES, OF_START_UP, read_texts
 
 
 def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
-    if facts.examination is None or any(job.live for job in facts.jobs):
+    terms = facts.examination
+    if terms is None:
+        return
+    killed = list(launcher.killed_launcher(facts, terms))
+    yield from killed
+    if terms.exit_status is not None and (orphans := launcher.orphans_of(facts)):
+        yield launcher.left_behind(orphans)
+    if any(job.live for job in facts.jobs):
+        # The command may have been one rank, whose peers someone else started.
+        yield from () if killed else launcher.failed_command(facts, terms)
         return
     texts = [*facts.files, *(text for job in facts.jobs for text in facts.texts_of(job))]
     for node in () if facts.jobs else facts.reached:
         texts += facts.node_texts(node.host, None, LAST_WORDS)
     found = [*_failures(facts, texts), *read_dumps(facts.files)]
+    if terms.is_launcher and not terms.saw_a_rank:
+        # An exit code alone does not say why a rank never started.
+        words = launcher.last_words(facts)
+        found = [_quoting(one, words) if one.id == "rank-died" else one for one in found]
     yield from found
-    status = facts.examination.exit_status
-    if any(one.severity == "error" for one in found):
+    status = terms.exit_status
+    if killed or any(one.severity == "error" for one in found):
         return
-    if status:
-        yield finding("rank-died", f"The job's command ended with status {status}")
+    if status is not None and (failed := list(launcher.failed_command(facts, terms))):
+        yield from failed
     elif status == 0 and not facts.jobs:
         yield Skip("ranks", "", "no rank was seen; if they ran on other nodes, pass --hostfile")
     elif status is None:
         why = "the ranks ended while they were read" if facts.jobs else "no MLX rank is running"
         hint = "" if facts.files else "; if the job has already failed, pass its log with --log"
         yield Skip("ranks", "", why + hint, vital=True)
+
+
+def _quoting(found: Finding, more: Sequence[Quote]) -> Finding:
+    return replace(found, evidence=tuple(dict.fromkeys((*more, *found.evidence)))[:MAX_QUOTES])
 
 
 def _ring(facts: Facts) -> tuple[Mapping[int, Sequence[Endpoint]], dict[int, str]]:

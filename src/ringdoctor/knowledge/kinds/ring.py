@@ -7,6 +7,15 @@ _CHECK = "`ringdoctor check HOSTFILE` tests each hop."
 
 RANK_CAUSES = (
     Kind(
+        "launcher-failed",
+        "The launcher failed",
+        "The command that `watch` started was killed, or gave up before it had started a rank. "
+        "mlx.launch can exit with status 0 even then.",
+        "Read its last words. If there are none, something else killed it, such as a lack of "
+        "memory. End any ranks that it left before starting the job again.",
+        Proof.FAULT,
+    ),
+    Kind(
         "rank-startup-failed",
         "A rank failed while starting",
         "It could not import a module or load the model. Its peers' connect errors are echoes.",

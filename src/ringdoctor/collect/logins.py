@@ -1,0 +1,39 @@
+"""Which SSH connection started a process. It names the user's machine, so it is no evidence."""
+
+import re
+from collections.abc import Sequence
+
+from ringdoctor.collect.node import Node
+
+# As SSH_CONNECTION gives it: the client's address and port, then the server's.
+Connection = tuple[str, int, str, int]
+
+_VARIABLE = r"SSH_CONNECTION=([\w.:%-]+) (\d{1,5}) ([\w.:%-]+) (\d{1,5})"
+_WHOLE_VARIABLE = r"SSH_CONNECTION=[\w.:%-]+ \d+ [\w.:%-]+ \d+"
+
+
+def read_logins(node: Node, pids: Sequence[int]) -> dict[int, Connection]:
+    """By pid, for those that have one."""
+    if node.is_mac:
+        argv = ["ps", "-wwE", "-o", "pid=,command=", "-p", ",".join(map(str, pids))]
+        asked = node.run("logins", argv, keep=rf"(?m)^ *\d+|(?<= ){_WHOLE_VARIABLE}")
+        rows = re.findall(r"(?m)^ *(\d+)((?:\s+SSH_.*)*)", asked.pending.reply().text)
+    else:
+        files = [f"/proc/{pid}/environ" for pid in pids]
+        asked = node.read("logins", files=files, keep=rf"(?:^|(?<=\x00)){_WHOLE_VARIABLE}")
+        rows = [(path.split("/")[2], text) for path, text in asked.pending.reply().files.items()]
+    # ps prints the environment after the arguments, so the last match is the real one.
+    return {
+        int(pid): connection(client, int(client_port), server, int(server_port))
+        for pid, text in rows
+        for client, client_port, server, server_port in re.findall(_VARIABLE, text)
+    }
+
+
+def connection(client: str, client_port: int, server: str, server_port: int) -> Connection:
+    return _bare(client), client_port, _bare(server), server_port
+
+
+def _bare(address: str) -> str:
+    """The two ends of a connection name its zone differently, and one may map IPv4 into IPv6."""
+    return address.partition("%")[0].removeprefix("::ffff:")

@@ -1,0 +1,87 @@
+"""How the command that `watch` started has ended, and what it left behind."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+
+from ringdoctor.facts.examination import OUTPUT_NAME, Examination
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.ranks import Rank
+from ringdoctor.report.model import Finding, Quote
+from ringdoctor.rules.common import finding, grouped, on_host, quote
+from ringdoctor.text import counted, listing, plain
+
+_LAST_LINES = 5
+_TAIL_CHARS = 8000
+# mlx.launch drops the status of mpirun, and of a thread of its own that raised. Every other
+# failure it logs, so without one of these a launch that we never saw was only a short one.
+_GAVE_UP = re.compile(
+    r"(?im)^\W*(?:\S*/)?(?:mpirun|mpiexec|prterun|prte|orterun)\b(?!.*warning)"
+    r".*(?:error|unknown|unrecognized|invalid|unable|could not|cannot|failed|abort|detected|notice)"
+    r"|^exception in thread .*\(_thread_fn\)"
+    # Open MPI frames its complaints with dashes, and after a fatal one nothing follows.
+    r"|^-{74}\n(?:(?!-{74}|.*warning).*\n){1,60}-{74}\s*\Z"
+)
+
+
+def last_words(facts: Facts) -> list[Quote]:
+    lines = [line for line in _end_of_output(facts).splitlines() if line.strip("- \t")]
+    return [quote("", OUTPUT_NAME, line) for line in lines[-_LAST_LINES:]]
+
+
+def _end_of_output(facts: Facts) -> str:
+    # It is added before the user's logs, and --redact may have changed its name.
+    wrapped = facts.examination and facts.examination.started_s is not None
+    return plain(facts.files[0].content[-_TAIL_CHARS:]) if wrapped and facts.files else ""
+
+
+def killed_launcher(facts: Facts, terms: Examination) -> Iterator[Finding]:
+    """What happens to its ranks afterwards is an echo of this."""
+    status = terms.exit_status or 0
+    if (status < 0 and terms.is_launcher) or (status and orphans_of(facts)):
+        yield finding("launcher-failed", f"The launcher {_how(status)}", evidence=last_words(facts))
+
+
+def failed_command(facts: Facts, terms: Examination) -> Iterator[Finding]:
+    """For when nothing else explains its end."""
+    status, words = terms.exit_status or 0, last_words(facts)
+    saw_none = terms.is_launcher and not terms.saw_a_rank
+    if status and saw_none:
+        summary = f"The launcher {_how(status)} before any rank was seen"
+        yield finding("launcher-failed", summary, evidence=words)
+    elif status:
+        yield finding("rank-died", f"The job's command {_how(status)}", evidence=words)
+    elif saw_none and _GAVE_UP.search(_end_of_output(facts)):
+        summary = "The launcher gave up before any rank was seen, although it exited with status 0"
+        yield finding("launcher-failed", summary, confidence="likely", evidence=words)
+
+
+def _how(status: int) -> str:
+    if status > 0:
+        return f"ended with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+def orphans_of(facts: Facts) -> list[Rank]:
+    """Meaningful once the command has ended."""
+    return [rank for rank in facts.own_ranks if rank.alive]
+
+
+def left_behind(ranks: Sequence[Rank]) -> Finding:
+    by_host = grouped({rank: rank.host for rank in ranks})
+    kills = [
+        on_host(host, "kill", *(str(rank.process.pid) for rank in some))
+        for host, some in by_host.items()
+    ]
+    return finding(
+        "stale-ranks",
+        f"The command has ended and left {counted(len(ranks), 'rank')} on {listing(by_host)}",
+        "warning",
+        hosts=(rank.host for rank in ranks),
+        ranks=(rank.number for rank in ranks),
+        evidence=(
+            quote(r.host, "processes", f"pid {r.process.pid}: {r.process.command}") for r in ranks
+        ),
+        fix="\n".join(kills),
+    )
