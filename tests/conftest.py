@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -9,6 +10,11 @@ import pytest
 
 from tests.lab.cluster import Lab, Mac
 from tests.lab.installed import is_installed, lab_unavailable, system_tool
+
+
+def pytest_configure() -> None:
+    # A script's background job ignores SIGINT, and so would every command that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _skip_or_fail(reason: str) -> None:
