@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests import recordings
 from tests.lab.cluster import Lab, Mac
 from tests.lab.installed import is_installed, lab_unavailable, system_tool
 
@@ -15,6 +16,25 @@ from tests.lab.installed import is_installed, lab_unavailable, system_tool
 def pytest_configure() -> None:
     # A script's background job ignores SIGINT, and so would every command that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="add lab runs to tests/recorded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "needs_lab" in item.fixturenames:
+            item.add_marker(pytest.mark.lab)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    Lab.recorded = [] if item.config.getoption("--record") else None
+    result = yield
+    if saved := [path for path in dict.fromkeys(Lab.recorded or ()) if path.exists()]:
+        recordings.record(item.nodeid, saved)
+    return result
 
 
 def _skip_or_fail(reason: str) -> None:

@@ -38,6 +38,9 @@ _BOOT_PIDS = {1, _SSHD_PID}
 class Lab:
     """`user` logs in and runs the jobs. With the default, root, `guest` can log in as well."""
 
+    # Under pytest's --record, the bundles that the current test's doctors save.
+    recorded: list[Path] | None = None
+
     def __init__(
         self,
         nodes: int = 4,
@@ -130,6 +133,11 @@ class Lab:
         options = ["--json"] if json else []
         if args[0] in _REACH_NODES:
             options += ["-F", self.ssh_config]
+            if Lab.recorded is not None and "--save" in args:
+                Lab.recorded.append(Path(args[args.index("--save") + 1]))
+            elif Lab.recorded is not None and "user" not in popen:
+                Lab.recorded.append(self.new_path("recording", ".bundle"))
+                options += ["--save", Lab.recorded[-1]]
         argv = [CONTROLLER_BIN / "ringdoctor", args[0], *options, *args[1:]]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         machine = self.hub_machine if on is None else self.machines[on]
