@@ -1,7 +1,10 @@
 PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
+RULES := */checks/*,*/hang/*,*/analysis/*
+# When a rank may be paused, and when a job may be ended.
+POLICY := */hang/policy.py,*/watching/stopping.py
 
-.PHONY: demo test lint bench docs picture
+.PHONY: demo quick test lint bench recordings docs picture
 
 .venv/installed: pyproject.toml
 	test -n "$(PYTHON)"
@@ -16,6 +19,11 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/ringdoctor check
 
+quick: .venv/installed-dev
+	$(BIN)/coverage run -m pytest -q -m 'not lab and not slow'
+	$(BIN)/coverage report --skip-covered --fail-under 90 --include '$(RULES)'
+	$(BIN)/coverage report --fail-under 100 --include '$(POLICY)'
+
 test: .venv/installed-dev
 	scripts/install-lab
 	$(BIN)/python -m compileall -q src
@@ -25,11 +33,16 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-dev
 	scripts/install-lab --with-mlx-lm
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench
+
+recordings: .venv/installed-dev
+	scripts/install-lab
+	$(BIN)/pytest --record -m lab
 
 docs: .venv/installed-dev
 	$(BIN)/python scripts/generate_docs.py

@@ -12,6 +12,16 @@ from tests import recordings
 from tests.lab.cluster import Lab, Mac
 from tests.lab.installed import is_installed, lab_unavailable, system_tool
 
+# These start servers, terminals, a browser or pip, or look at every process of the machine.
+_SLOW = (
+    "transport/",
+    "test_install.py",
+    "report/test_html.py",
+    "cli/test_app.py",
+    "cli/test_own_bugs.py",
+    "cli/test_watch_",
+)
+
 
 def pytest_configure() -> None:
     # A script's background job ignores SIGINT, and so would every command that a test interrupts.
@@ -24,8 +34,11 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "needs_lab" in item.fixturenames:
+        path = item.nodeid.removeprefix("tests/")
+        if "needs_lab" in item.fixturenames or path.startswith("scenarios/"):
             item.add_marker(pytest.mark.lab)
+        if path.startswith(_SLOW):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -17,6 +17,11 @@ from ringdoctor.evidence import Evidence
 from ringdoctor.redact import redact
 
 FOLDER = Path(__file__).with_name("recorded")
+# A whole `check` that found nothing, on each OS.
+HEALTHY = {
+    "linux": "check-a-healthy-cluster-has-both-fabrics-proven-and-replays-alike",
+    "macos": "mac-jaccl-a-good-mesh-is-probed-over-jaccl-only-with-consent-2",
+}
 _OUTCOMES = FOLDER / "outcomes.jsonl"
 _LOCAL_PATHS = {str(FOLDER.parents[1]): "/opt/project", sys.base_prefix + "/": "/opt/python/"}
 

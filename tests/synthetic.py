@@ -7,7 +7,7 @@ import msgspec
 
 from ringdoctor.cluster.hostfile import LaunchFlags, parse_cluster
 from ringdoctor.evidence import Capture, Evidence
-from ringdoctor.facts.examination import Examination
+from ringdoctor.facts.examination import DiagnoseSettings
 
 PID = 700
 _STARTED_TICKS = 5000
@@ -32,6 +32,12 @@ class Scene:
     unread_bytes: int = 4096
     interval_s: float = 1
     moving: bool = False
+    # In a job that moves, the ranks whose counters do not.
+    still: set = field(default_factory=set)
+    stopped: set = field(default_factory=set)
+    # Under JACCL only a log that grows shows that the job moves.
+    jaccl: bool = False
+    readings: int = 2
     without_ss: bool = False
     stall_seconds: float = 30
 
@@ -53,6 +59,8 @@ def _threads(scene, rank, moment):
         stats[1] = _stat(PID + 1, "R", busy, 0)
     elif rank not in scene.asleep:
         stats[4] = _stat(PID + 4, "R", busy // 4, busy)
+    if rank in scene.stopped:
+        stats = [_stat(PID + n, "T", 5, 5) for n in range(6)]
     files = {f"/proc/{PID}/task/{PID + n}/stat": stat for n, stat in enumerate(stats)}
     waits = rank not in scene.asleep | scene.computing | scene.copying
     for n in range(6 * scene.syscalls):
@@ -63,8 +71,9 @@ def _threads(scene, rank, moment):
 
 def _sockets(scene, rank, moment):
     left, right = (rank - 1) % scene.size, (rank + 1) % scene.size
-    count = 90000 + 4096 * moment * scene.moving
-    idle_ms = 0 if scene.moving else int((scene.quiet_s + moment) * 1000)
+    moves = scene.moving and rank not in scene.still | scene.stopped
+    count = 90000 + 4096 * moment * moves
+    idle_ms = 0 if moves else int((scene.quiet_s + moment) * 1000)
     unread = scene.unread_bytes * (
         rank in scene.asleep | scene.computing and len(scene.asleep) < scene.size
     )
@@ -80,8 +89,13 @@ def _sockets(scene, rank, moment):
 def evidence_of(scene):
     hosts = [{"ssh": f"n{rank}", "ips": [address(rank)]} for rank in range(scene.size)]
     ring = json.dumps([[f"{address(rank)}:{32323 + rank}"] for rank in range(scene.size)])
-    terms = msgspec.json.encode(Examination(scene.stall_seconds)).decode()
+    terms = msgspec.json.encode(DiagnoseSettings(scene.stall_seconds)).decode()
     captures = [Capture("", "examination", text=terms)]
+    variable = "MLX_IBV_DEVICES" if scene.jaccl else "MLX_HOSTFILE"
+    if scene.jaccl:
+        ring = json.dumps([[None] * scene.size] * scene.size)
+        sizes = (100, 100 + 80 * scene.moving)
+        captures += [Capture("", "log-size", files={"": str(size)}) for size in sizes]
     for rank in range(scene.size):
         host = f"n{rank}"
         greeting = json.dumps({"hostname": host, "python": "/usr/bin/python3", "env": {}})
@@ -90,7 +104,7 @@ def evidence_of(scene):
             f"/proc/{PID}/stat": _stat(PID, "S", 5, 5),
             f"/proc/{PID}/cmdline": "python train.py",
             f"/proc/{PID}/maps": "/venv/mlx/lib/libmlx.so",
-            f"/proc/{PID}/environ": f"MLX_RANK={rank}\nMLX_HOSTFILE=/tmp/ring.json",
+            f"/proc/{PID}/environ": f"MLX_RANK={rank}\n{variable}=/tmp/ring.json",
         }
         captures += [
             Capture(host, "connection", "reached", text=greeting),
@@ -98,7 +112,7 @@ def evidence_of(scene):
             Capture(host, "proc", files=process),
             Capture(host, "group-file", str(PID), files={"/tmp/ring.json": ring}),
         ]
-        for moment in range(2):
+        for moment in range(scene.readings):
             when = {"key": str(moment), "time_s": 1.0 + moment * scene.interval_s}
             captures.append(Capture(host, "threads", files=_threads(scene, rank, moment), **when))
             if scene.without_ss:

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from ringdoctor import bundle
 from ringdoctor.cluster.model import Cluster, Member
-from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.inputs.reading import read_input
 from tests.parse.support import seeded
 
 EVIDENCE = Evidence(

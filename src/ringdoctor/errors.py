@@ -1,5 +1,7 @@
 """The failures that are expected, as opposed to bugs."""
 
+from ringdoctor.strenum import StrEnum
+
 
 class InputError(Exception):
     """Bad usage or input. The message is shown as it is, and the exit status is 2."""
@@ -9,10 +11,24 @@ class ParseError(ValueError):
     """A tool's output is not in any layout that we know."""
 
 
+class SshFailure(StrEnum):
+    UNKNOWN_HOST_KEY = "unknown-host-key"
+    CHANGED_HOST_KEY = "changed-host-key"
+    LOGIN_REFUSED = "login-refused"
+    UNKNOWN_NAME = "unknown-name"
+    TIMEOUT = "timeout"
+    UNREACHABLE = "unreachable"
+    TURNED_AWAY = "turned-away"
+    NO_SSH = "no-ssh"
+    NO_PYTHON = "no-python"
+    LOST = "lost"
+    OTHER = "other"
+
+
 class NodeError(Exception):
     """A node could not be reached, or was lost. `kind` picks the advice."""
 
-    def __init__(self, kind: str, detail: str) -> None:
+    def __init__(self, kind: SshFailure, detail: str) -> None:
         super().__init__(detail)
         self.kind = kind
         self.detail = detail

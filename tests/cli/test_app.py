@@ -11,8 +11,7 @@ import jsonschema
 import pytest
 
 from ringdoctor import bundle
-from ringdoctor.knowledge.catalog import CATALOG
-from ringdoctor.rules.table import CHECKS
+from ringdoctor.analysis.catalog import CATALOG, GROUPS
 from tests.lab.waiting import wait_until
 from tests.synthetic import Scene, evidence_of
 
@@ -128,7 +127,7 @@ def test_the_shell_completes_commands_ids_and_checks(run, typed, offered):
 
 
 def test_the_help_names_every_check(run):
-    assert all(name in run("check", "--help").stdout for name in CHECKS)
+    assert all(name in run("check", "--help").stdout for name in GROUPS)
 
 
 def test_the_generated_docs_are_current():

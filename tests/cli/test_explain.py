@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ringdoctor.analysis import analyse
-from ringdoctor.commands.explain import explain as read_files
+from ringdoctor.commands.explain import read_files
 from ringdoctor.evidence import Evidence
 
 ROOT = Path(__file__).parents[2]

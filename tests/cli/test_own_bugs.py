@@ -64,7 +64,7 @@ def test_evidence_is_saved_before_it_is_judged(tmp_path, broken):
 
 
 def test_a_bug_while_collecting_gives_a_report_and_a_bundle_unasked(tmp_path):
-    result = finish(start(tmp_path, "-c", BROKEN, "ringdoctor.collect.node.payload", *LOOK))
+    result = finish(start(tmp_path, "-c", BROKEN, "ringdoctor.remote.node.payload", *LOOK))
     assert (result.status, result.report["status"], result.ids) == (3, "incomplete", [])
     assert (tmp_path / result.report["bundle"]).exists()
 

@@ -13,8 +13,8 @@ from ringdoctor.cluster.hostfile import (
     parse_cluster,
     read_document,
 )
-from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import InputError
+from ringdoctor.inputs.reading import read_input
 from tests.parse.support import seeded, seen_as
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "hostfiles"

@@ -1,7 +1,8 @@
 import pytest
 
-from ringdoctor.command_lines.logs import harmless_log, with_harmless_logs
+from ringdoctor.command_lines.logs import harmless_log
 from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.sources.logs import with_harmless_logs
 
 
 @pytest.mark.parametrize(

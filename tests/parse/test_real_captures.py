@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import ParseError
+from ringdoctor.inputs.reading import read_input
 from ringdoctor.knowledge.frames import CRASH_FRAMES, Doing
 from ringdoctor.parse.crashes import parse_crash
 from ringdoctor.parse.interfaces import parse_ifconfig
@@ -222,7 +222,7 @@ def test_a_public_report_leaves_the_trace_of_its_cause(folder):
     log, crash = parse_log(found.text), parse_crash(found.text)
     ids = {hit.message.id for hit in log.hits}
     if crash:
-        ids |= {id for id, frame in CRASH_FRAMES if any(map(frame.search, crash.frames))}
+        ids |= {kind.id for kind, frame in CRASH_FRAMES if any(map(frame.search, crash.frames))}
     else:
         threads = [thread for dump in parse_dumps(found.text) for thread in dump.threads]
         ids |= {ID_OF_DOING[thread.doing] for thread in threads if thread.doing in ID_OF_DOING}

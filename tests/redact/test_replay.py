@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from ringdoctor import bundle
-from ringdoctor.collect.inputs import read_input
 from ringdoctor.evidence import Evidence
+from ringdoctor.inputs.reading import read_input
 from tests.lab import faults
 from tests.lab.cluster import Mac
 from tests.lab.jobs import start_job

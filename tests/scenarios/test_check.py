@@ -1,6 +1,7 @@
 """`check` against real sshd, real MLX and faults that are really there."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -268,3 +269,22 @@ def test_ranks_of_a_broken_job_are_stale(make_lab):
 
     assert result.status == 3
     assert (result.lead["id"], result.lead["hosts"]) == ("stale-ranks", ["node0", "node2"])
+
+
+def test_two_faults_of_one_entry_are_both_shown(lab):
+    path = edited_hostfile(lab, lambda hosts: hosts[1]["ips"].append("127.0.0.1"))
+    result = lab.doctor("check", path, "--only", "hostfile")
+
+    assert [(found["id"], found["ranks"]) for found in result.errors] == [
+        ("hostfile-invalid", [1])
+    ] * 2
+
+
+def test_vv_logs_each_command_with_its_time_and_no_variable(lab):
+    result = lab.doctor("check", lab.hostfile(nodes=[0, 1]), "-vv", "--env", "HF_TOKEN=hush")
+    logged = set(re.findall(r"(?m)^(node\d) +\d+\.\d{3} s  (.*)", result.stderr))
+
+    assert result.report["status"] == "healthy"
+    for host in ("node0", "node1"):
+        assert {(host, "uname -srm"), (host, f"{lab.python} ring_probe.py")} <= logged
+    assert "hush" not in result.stderr

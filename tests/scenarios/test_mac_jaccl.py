@@ -1,6 +1,7 @@
 """JACCL's preflight, and jobs whose traffic passes no TCP counter."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -126,3 +127,19 @@ def test_ranks_that_poll_jaccl_are_victims_of_the_one_that_does_not(mesh):
     result = diagnose(mesh)
     assert (result.lead["hosts"], result.lead["victims"]) == (["node1"], [0, 2]), result
     assert "polling JACCL" in result.stdout
+
+
+@pytest.mark.parametrize("command", ["diagnose", "watch"])
+def test_a_log_that_grows_does_not_hide_a_stopped_rank(mesh, command):
+    faults.stop(start_jaccl_job(mesh), 1)
+    log = mesh.new_path("server", ".log")
+    log.touch()
+    hostfile = write_hostfile(mesh, jaccl_hosts(mesh), "jaccl")
+    health_checks = f"while echo GET /health >> {log}; do sleep 0.05; done"
+    with subprocess.Popen(["sh", "-c", health_checks]) as server:
+        try:
+            flags = ("--hostfile", hostfile, "--log", log, "--stall-seconds", 2)
+            result = mesh.doctor(command, *flags)
+        finally:
+            server.kill()
+    assert (result.status, result.blame) == (1, ("rank-stopped", ["node1"])), result

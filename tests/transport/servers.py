@@ -5,9 +5,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringdoctor.collect.fleet import Access, Fleet
-from ringdoctor.collect.node import Node
 from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.remote.fleet import Access, Fleet
+from ringdoctor.remote.node import Node
+from ringdoctor.sources.source import Query, Source, from_text
 from ringdoctor.transport.base import SshOptions
 from tests.lab.cluster import Lab, wait_until
 from tests.lab.installed import system_tool
@@ -78,8 +79,11 @@ class Client:
         return Fleet(hosts, Access(options, self.transport == "paramiko", **access), Evidence(""))
 
 
+ANY_OUTPUT = Source("test", any_os=Query("test", from_text(str)))
+
+
 def run(node: Node, *argv: str, **options) -> Capture:
-    return node.record(node.run("test", argv, **options))[0]
+    return node.record(node.run(ANY_OUTPUT, argv, **options))[0]
 
 
 def outcomes(fleet: Fleet) -> dict[str, str]:

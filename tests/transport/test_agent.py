@@ -8,19 +8,19 @@ import sys
 import psutil
 import pytest
 
-from ringdoctor.collect.fleet import Access, Fleet
-from ringdoctor.evidence import Evidence
+from ringdoctor.evidence import Evidence, Failure
+from ringdoctor.remote.fleet import Access, Fleet
 from tests.lab.installed import is_installed, mlx_environment
 from tests.lab.waiting import wait_until
-from tests.transport.servers import outcomes, run
+from tests.transport.servers import ANY_OUTPUT, outcomes, run
 
 CONTROLLER = """
 import pickle, sys
-from ringdoctor.collect.fleet import Fleet
+from ringdoctor.remote.fleet import Fleet
 from ringdoctor.evidence import Evidence
 hosts, access, argv = pickle.load(sys.stdin.buffer)
 with Fleet(hosts, access, Evidence("")) as fleet:
-    fleet.connect(lambda node: node.record(node.run("", argv, timeout_s=100)))
+    fleet.connect(lambda node: node.output(argv, timeout_s=100).reply())
 """
 
 
@@ -67,15 +67,15 @@ def test_arguments_arrive_as_they_were_given(node):
 
 def test_a_missing_command_is_said_to_be_missing(node):
     capture = run(node, "no-such-tool")
-    assert (capture.status, capture.error) == (None, "it is not installed")
+    assert (capture.status, capture.failure) == (None, Failure.NOT_INSTALLED)
 
 
 def test_a_hanging_command_is_ended_while_others_are_answered(node):
     sleeper = Sleeper()
-    hanging = node.run("test", sleeper.argv, timeout_s=1)
+    hanging = node.run(ANY_OUTPUT, sleeper.argv, timeout_s=1)
     assert run(node, "echo", "meanwhile").text == "meanwhile\n"
     (capture,) = node.record(hanging)
-    assert (capture.status, capture.error) == (None, "it did not finish in time")
+    assert (capture.status, capture.failure) == (None, Failure.TIMED_OUT)
     assert sleeper.ends()
 
 
@@ -113,7 +113,7 @@ def test_the_agent_runs_under_python_39(make_fleet):
 def test_children_end_with_the_fleet(make_fleet):
     sleeper = Sleeper()
     with make_fleet() as fleet:
-        fleet.connect(lambda node: node.run("test", sleeper.argv, timeout_s=100))
+        fleet.connect(lambda node: node.run(ANY_OUTPUT, sleeper.argv, timeout_s=100))
         wait_until(sleeper.running)
     assert sleeper.running() == []
 

@@ -2,11 +2,12 @@
 
 from statistics import median
 
-from ringdoctor.facts.fabrics import Fabric
+from ringdoctor.backends.fabric import Fabric
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.links import Link
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.parse.interfaces import KINDS, LOOPBACK_KIND, UNKNOWN
+from ringdoctor.parse.probes import Purpose
 from ringdoctor.report.model import (
     AllSumResult,
     CableRow,
@@ -59,7 +60,11 @@ def _fabric(fabric: Fabric, facts: Facts) -> FabricRow:
     hops = tuple(map(_hop, facts.links(fabric)))
     rtts = [hop.rtt_ms for hop in hops if hop.rtt_ms is not None]
     kind = max((hop.kind for hop in hops), key=KINDS.index, default=UNKNOWN)
-    runs = [p for p in facts.probes if p.run.fabric == fabric.name and p.run.purpose != "narrow"]
+    runs = [
+        p
+        for p in facts.probes
+        if p.run.fabric == fabric.name and p.run.purpose is not Purpose.NARROW
+    ]
     all_sum = fence = None
     # Of several runs, a failure says the most.
     if probe := min(runs, key=lambda run: run.passed, default=None):
@@ -74,8 +79,8 @@ def _fabric(fabric: Fabric, facts: Facts) -> FabricRow:
         fence = FenceResult(probe.passed, probe.steps) if probe.reached_fence else None
     return FabricRow(
         name=fabric.name,
-        kind="thunderbolt" if fabric.backend.startswith("jaccl") else kind,
-        in_use=fabric.in_use or any(run.run.purpose == "stress" for run in runs),
+        kind="thunderbolt" if fabric.backend.uses_rdma else kind,
+        in_use=fabric.in_use or any(run.run.purpose is Purpose.STRESS for run in runs),
         addresses=tuple(stop.address for stop in fabric.stops if stop.address),
         rtt_ms=round(median(rtts), 3) if rtts else None,
         all_sum=all_sum,

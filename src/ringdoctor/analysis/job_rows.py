@@ -9,25 +9,27 @@ from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.probes import Probe
 from ringdoctor.facts.ranks import Activity, Rank
 from ringdoctor.knowledge.frames import WORKERS, Doing
-from ringdoctor.parse.probes import Shape
+from ringdoctor.majority import grouped
+from ringdoctor.parse.probes import Outcome, Purpose, Shape
 from ringdoctor.parse.stacks import Dump
 from ringdoctor.report.model import ProcessRow, StackGroup, StressRow
-from ringdoctor.rules.common import grouped
 from ringdoctor.text import clip, plain
 
+_STRESS_OUTCOMES = {Outcome.DONE: "survived", Outcome.STALLED: "wedged", Outcome.PORT_TAKEN: "lost"}
 _FRAMES_SHOWN = 6
 _UNTELLING = (Doing.OTHER, Doing.STREAM_IDLE, *WORKERS)
 
 
 def processes(facts: Facts) -> list[ProcessRow]:
-    jobs = [job for job in facts.jobs if job.live or facts.examination]
+    jobs = [job for job in facts.jobs if job.live or facts.settings]
     return [process_row(job, rank, n) for n, job in enumerate(jobs) for rank in job.ranks]
 
 
 def process_row(job: Job, rank: Rank, job_number: int = 0) -> ProcessRow:
     working = job.moved and rank.activity not in (Activity.GONE, Activity.STOPPED)
+    ends = [] if working else job.waits_for(rank)
     awaited = set()
-    for end in () if working else job.waits_for(rank):
+    for end in ends:
         peer = job.peer(rank, end)
         awaited.add(peer.number if peer else rank.neighbour(end.side))
     return ProcessRow(
@@ -92,13 +94,13 @@ def stress_runs(facts: Facts) -> list[StressRow]:
     return [
         _stress_run(facts, probe, probe.run.fence)
         for probe in facts.probes
-        if probe.run.purpose == "stress" and probe.run.fence
+        if probe.run.purpose is Purpose.STRESS and probe.run.fence
     ]
 
 
 def _stress_run(facts: Facts, probe: Probe, shape: Shape) -> StressRow:
     run, last = probe.run, probe.outputs[0].fence
-    outcome = {"done": "survived", "stalled": "wedged", "port-taken": "lost"}.get(run.outcome)
+    outcome = _STRESS_OUTCOMES.get(run.outcome, run.outcome.value)
     if probe.wrong:
         outcome = "corrupt"
     elif outcome == "survived" and run.interrupted:
@@ -115,7 +117,7 @@ def _stress_run(facts: Facts, probe: Probe, shape: Shape) -> StressRow:
             for rank, output in zip(run.ranks, probe.outputs, strict=True)
             if "ready" in output.last and output.last["ready"].fast_synch
         ),
-        outcome=outcome or run.outcome,
+        outcome=outcome,
         steps=probe.steps,
         seconds=round(last.seconds, 2) if last else 0.0,
         step_ms=last.step_ms if last else {},
@@ -124,7 +126,7 @@ def _stress_run(facts: Facts, probe: Probe, shape: Shape) -> StressRow:
 
 
 def _reproduce(facts: Facts, probe: Probe, shape: Shape) -> str:
-    argv = ["ringdoctor", "stress", *facts.evidence.cluster_arguments]
+    argv = ["ringdoctor", "stress", *facts.cluster_arguments]
     if any(fabric.name == probe.run.fabric and not fabric.in_use for fabric in facts.fabrics):
         argv += ["--fabric", probe.run.fabric]
     argv += ["--rows", str(shape.rows), "--dim", str(shape.dim), "--layers", str(shape.layers)]

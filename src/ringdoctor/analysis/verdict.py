@@ -1,22 +1,16 @@
 """The one line that a person reads first."""
 
-from ringdoctor.knowledge.catalog import CATALOG
-from ringdoctor.report.model import Report, Status
+from ringdoctor.analysis.catalog import CATALOG
+from ringdoctor.report.model import Report
 from ringdoctor.report.tables import blame
 from ringdoctor.text import counted, listing
 
 
-def status_of(report: Report) -> Status:
-    severities = {finding.severity for finding in report.findings}
-    if "error" not in severities and any(skip.vital for skip in report.skipped):
-        return "incomplete"
-    return "problems" if severities - {"info"} else "healthy"
-
-
 def verdict_of(report: Report) -> str:
     if report.status == "incomplete":
-        reason = next(skip.reason for skip in report.skipped if skip.vital)
-        return f"Too little could be examined to say: {reason}"
+        skip = next(skip for skip in report.skipped if skip.vital)
+        where = "" if skip.host in skip.reason else f" (on {skip.host})"
+        return f"Too little could be examined to say: {skip.reason}{where}"
     if report.status == "healthy":
         return _all_clear(report)
     lead = report.findings[0]
@@ -30,7 +24,7 @@ def verdict_of(report: Report) -> str:
 def _all_clear(report: Report) -> str:
     if report.stress:
         steps = counted(sum(run.steps for run in report.stress), "step")
-        return f"Survived {steps} without a wedge, which does not prove the cluster immune"
+        return f"Survived {steps} without a hang, which does not prove the cluster immune"
     if report.command == "explain":
         return "No fault in these files. Nothing was tried on the network"
     if report.command in ("diagnose", "watch"):

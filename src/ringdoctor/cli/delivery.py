@@ -16,12 +16,12 @@ from ringdoctor.analysis import analyse
 from ringdoctor.cli import stdout
 from ringdoctor.cli.options import OutputOptions
 from ringdoctor.command_lines.arguments import harmless, quoted
-from ringdoctor.command_lines.logs import with_harmless_logs
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Evidence
 from ringdoctor.files import check_writable, write_whole
+from ringdoctor.isolation import INTERNAL
 from ringdoctor.report.model import Report
-from ringdoctor.rules.isolation import INTERNAL
+from ringdoctor.sources.logs import with_harmless_logs
 from ringdoctor.text import plain
 
 _FORMATS = (".md", ".html")
@@ -95,7 +95,7 @@ class Delivery:
         else:
             from ringdoctor.report import terminal
 
-            stdout.draw(lambda page: terminal.show(report, page, verbose=self.options.verbose))
+            stdout.draw(lambda page: terminal.show(report, page, verbose=self.options.verbose > 0))
         return report
 
     def finish(self, evidence: Evidence, *, one_line: bool = False) -> int:

@@ -1,4 +1,4 @@
-"""The options that commands share. This must stay quick to import, for the sake of --help."""
+"""The options that commands share."""
 
 import functools
 import inspect
@@ -28,7 +28,7 @@ def switch(flag: str, help: str, *short: str) -> Any:
     return typer.Option(flag, *short, help=help)
 
 
-class Client(str, Enum):
+class SshClient(str, Enum):
     system = "system"
     openssh = "openssh"
     paramiko = "paramiko"
@@ -41,13 +41,16 @@ class ClusterOptions(NamedTuple):
     ] = None
     backend: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="As in mlx.launch: ring, jaccl, jaccl-ring or nccl."),
+        typer.Option(metavar="NAME", help="The job's backend: ring, jaccl, jaccl-ring or nccl."),
     ] = None
     starting_port: Annotated[
-        int, typer.Option(min=1, max=65535, metavar="PORT", help="As in mlx.launch.")
+        int,
+        typer.Option(
+            min=1, max=65535, metavar="PORT", help="The job's first port, as in mlx.launch."
+        ),
     ] = 32323
     connections_per_ip: Annotated[
-        int, typer.Option(min=1, metavar="N", help="As in mlx.launch.")
+        int, typer.Option(min=1, metavar="N", help="Connections per address, as in mlx.launch.")
     ] = 1
     env: Annotated[
         list[str] | None,
@@ -61,10 +64,12 @@ class AccessOptions(NamedTuple):
     ] = None
     ssh_config: Annotated[
         Path | None,
-        typer.Option("--ssh-config", "-F", exists=True, dir_okay=False, help="As in ssh."),
+        typer.Option(
+            "--ssh-config", "-F", exists=True, dir_okay=False, help="An ssh config file to use."
+        ),
     ] = None
     ssh: Annotated[
-        Client | None,
+        SshClient | None,
         typer.Option(
             case_sensitive=False,
             metavar="CLIENT",
@@ -73,7 +78,9 @@ class AccessOptions(NamedTuple):
     ] = None
     ask_pass: Annotated[bool, switch("--ask-pass", "Ask for one password for all nodes.")] = False
     sudo: Annotated[bool, switch("--sudo", "Use `sudo -n` for samplers and powermetrics.")] = False
-    timeout: Annotated[float, seconds("--timeout", "How long a node may be silent.")] = 10
+    timeout: Annotated[
+        float, seconds("--timeout", "Give up on a node that is silent for this long.")
+    ] = 10
 
 
 class OutputOptions(NamedTuple):
@@ -85,10 +92,24 @@ class OutputOptions(NamedTuple):
         list[Path] | None,
         typer.Option(metavar="FILE", help="Also write the report as FILE.md or FILE.html."),
     ] = None
-    redact: Annotated[bool, switch("--redact", "Replace names, paths and addresses.")] = False
-    overwrite: Annotated[bool, switch("--overwrite", "Replace files that exist.")] = False
+    redact: Annotated[bool, switch("--redact", "Hide host names, user names and addresses.")] = (
+        False
+    )
+    overwrite: Annotated[
+        bool, switch("--overwrite", "Replace output files that already exist.")
+    ] = False
     strict: Annotated[bool, switch("--strict", "Exit with 1 on a warning too.")] = False
-    verbose: Annotated[bool, switch("--verbose", "Show all evidence and tables.", "-v")] = False
+    verbose: Annotated[
+        int,
+        typer.Option(
+            "--verbose",
+            "-v",
+            count=True,
+            metavar="",
+            show_default=False,
+            help="Show all evidence and tables. -vv also logs each command that runs on a node.",
+        ),
+    ] = 0
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -116,3 +137,26 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     gather.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     gather.__annotations__ = {p.name: p.annotation for p in flat}
     return gather
+
+
+Hostfile = Annotated[
+    Path | None,
+    typer.Argument(
+        help="A hostfile of mlx.launch, MLX or exo. Default: two ranks on this machine."
+    ),
+]
+
+HostfileOption = Annotated[
+    Path | None, typer.Option("--hostfile", metavar="FILE", help="Examine every node in it.")
+]
+
+Logs = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--log", metavar="FILE", help="The job's output. A file named rankN.log is rank N's."
+    ),
+]
+
+StallSeconds = Annotated[
+    float, seconds("--stall-seconds", "Report an error after this long without progress.", 0)
+]

@@ -31,14 +31,15 @@ class Progress:
         from rich.spinner import Spinner
         from rich.text import Text
 
-        from ringdoctor.report.terminal import grid
+        from ringdoctor.report.columns import table_lines
 
         if self._live is None:
             self._spinner = Spinner("dots")
             self._live = Live(console=Console(stderr=True), transient=True, refresh_per_second=8)
             self._live.start()
         self._spinner.update(text=Text(plain(doing)))
-        self._live.update(Group(self._spinner, *([grid(table)] if table and table.rows else [])))
+        lines = table_lines(table, self._live.console.width) if table and table.rows else ()
+        self._live.update(Group(self._spinner, *lines))
 
     def clear(self) -> None:
         if self._live:

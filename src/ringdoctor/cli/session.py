@@ -1,6 +1,7 @@
 """What the commands that reach nodes share: the cluster, the fleet and the delivery."""
 
 import getpass
+import logging
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,31 +11,45 @@ from typing import Any
 import typer
 from msgspec.structs import replace
 
+from ringdoctor.analysis.catalog import QUERIES
 from ringdoctor.cli.delivery import Delivery, blank_evidence
-from ringdoctor.cli.options import AccessOptions, Client, ClusterOptions, OutputOptions
+from ringdoctor.cli.options import AccessOptions, ClusterOptions, OutputOptions, SshClient
 from ringdoctor.cli.progress import Progress
 from ringdoctor.cluster.hostfile import LaunchFlags, cluster_of_hosts, parse_cluster, read_document
-from ringdoctor.cluster.model import DEFAULT_PORT, Cluster
-from ringdoctor.collect.fleet import Access, Fleet
-from ringdoctor.collect.inputs import without_secret_envs
+from ringdoctor.cluster.model import DEFAULT_PORT, LOOPBACK, Cluster
 from ringdoctor.errors import InputError, describe_bug
-from ringdoctor.rules.isolation import INTERNAL
+from ringdoctor.inputs.reading import without_secret_envs
+from ringdoctor.isolation import INTERNAL, INTERRUPTED
+from ringdoctor.remote.fleet import Access, Fleet
+from ringdoctor.remote.request_log import LOGGER
 from ringdoctor.transport.base import SshOptions
 
 # Each node takes three pipes, and macOS starts a process with a limit of 256.
 _OPEN_FILES = 10240
 
 
+THIS_MACHINE = "localhost"
+TWO_LOCAL_RANKS = f"{LOOPBACK},{LOOPBACK}"
+
+
 class Session:
+    """One run of a command that reaches nodes."""
+
     def __init__(
         self, command: str, access: AccessOptions, output: OutputOptions, *, yes: bool = False
     ) -> None:
         self.evidence = blank_evidence(command)
+        self.evidence.known_sources = tuple(sorted(QUERIES))
         self.delivery = Delivery(output, is_live=True)
         self.progress = Progress(yes=yes)
         # The hostfile as the user wrote it.
         self.document: Any = None
         self._access = access
+        if output.verbose > 1:
+            # The spinner would draw over the log.
+            self.progress.shown = False
+            LOGGER.addHandler(logging.StreamHandler())
+            LOGGER.setLevel(logging.DEBUG)
 
     def cluster(self, hostfile: Path | None, where: ClusterOptions, default_hosts: str) -> Cluster:
         if hostfile and where.hosts is not None:
@@ -73,7 +88,7 @@ class Session:
         except InputError:
             raise
         except (KeyboardInterrupt, typer.Abort):
-            self._cut_short(fleet, "run", "it was interrupted")
+            self._cut_short(fleet, INTERRUPTED, "it was interrupted")
         except Exception as error:
             self._cut_short(fleet, INTERNAL, f"collecting failed with {describe_bug(error)}")
         finally:
@@ -86,7 +101,7 @@ class Session:
 
     def _reach(self) -> Access:
         given = self._access
-        if given.ask_pass and given.ssh not in (None, Client.paramiko):
+        if given.ask_pass and given.ssh not in (None, SshClient.paramiko):
             raise InputError("--ask-pass works only with --ssh paramiko")
         try:
             password = getpass.getpass("Password for every node: ") if given.ask_pass else None
@@ -95,7 +110,7 @@ class Session:
         config = str(given.ssh_config) if given.ssh_config else None
         return Access(
             SshOptions(config, given.timeout, password),
-            use_paramiko=given.ask_pass or given.ssh is Client.paramiko,
+            use_paramiko=given.ask_pass or given.ssh is SshClient.paramiko,
             python=given.python,
             sudo=given.sudo,
         )

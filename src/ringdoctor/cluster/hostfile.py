@@ -4,6 +4,7 @@ import ipaddress
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, count, islice
 from typing import Any
 
@@ -258,9 +259,17 @@ def _from_ring(ring: Ring, name: str, flags: LaunchFlags) -> Cluster:
         if entry[0].address == EXO_PLACEHOLDER:
             continue
         if any(endpoint.port == 0 for endpoint in entry):
-            raise InputError(f"{name}, rank {rank}: a peer cannot dial port 0")
+            raise InputError(f"{name}, rank {rank}: a peer cannot connect to port 0")
         host = LOOPBACK if entry[0].address == WILDCARD else entry[0].address
         addresses = () if partial else tuple(endpoint.address for endpoint in entry)
         members.append(Member(host, addresses, tuple((endpoint.port,) for endpoint in entry)))
     _check_size(len(members), 1, name)
     return Cluster(tuple(members), envs=flags.envs, origin=name)
+
+
+@lru_cache(maxsize=16)  # A job's ranks share one hostfile, so it is parsed once.
+def ring_of(text: str) -> Ring | None:
+    try:
+        return parse_ring(decode_document(text, ""), "") or None
+    except InputError:
+        return None

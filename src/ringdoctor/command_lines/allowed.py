@@ -14,7 +14,7 @@ def _flags(text: str) -> frozenset[str]:
 
 
 SWITCHES = _flags(
-    f"""{RUNNER_MARK} --print-python --verbose --help --version -v -h
+    f"""{RUNNER_MARK} --print-python --verbose --help --version -v -vv -h
     --apply-chat-template --no-apply-chat-template --confirm-run-unsafe-code --delete
     --dequantize --export-gguf --fewshot-as-multiturn --grad-checkpoint --ignore-chat-template
     --mask-prompt --pipeline --quantize --quantize-activations --report-ppl --scan

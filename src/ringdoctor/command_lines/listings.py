@@ -2,8 +2,11 @@
 
 import re
 
+from msgspec.structs import replace
+
 from ringdoctor.command_lines.allowed import KNOWN_PROGRAM, RUNNER_MARK
 from ringdoctor.command_lines.arguments import CUT, harmless, harmless_joined
+from ringdoctor.evidence import Capture
 
 PS_ROW = re.compile(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)")
 # py-spy's title repeats the arguments, on as many lines as they have.
@@ -40,3 +43,23 @@ def _shortened(command: str) -> str:
     names = dict.fromkeys(word.rpartition("/")[2] for word in command[end:].split())
     late = [name for name in names if name == RUNNER_MARK or KNOWN_PROGRAM.fullmatch(name)]
     return " ".join([command[:end], CUT, *late[-_LATE_NAMES:]])
+
+
+def with_harmless_cmdlines(capture: Capture) -> Capture:
+    """This and the next two are for bundles of an earlier release, which hold most words."""
+    files = {
+        path: harmless_joined(text.replace("\0", " ")) if path.endswith("cmdline") else text
+        for path, text in capture.files.items()
+    }
+    return replace(capture, files=files)
+
+
+def with_harmless_rows(capture: Capture) -> Capture:
+    rows = [start + harmless_joined(rest) for start, _, rest in PS_ROW.findall(capture.text)]
+    return replace(capture, text="\n".join(rows) or outline(capture.text))
+
+
+def without_title(capture: Capture) -> Capture:
+    """pystack's Python lines have none."""
+    threads = PY_SPY_THREADS.search(capture.text)
+    return replace(capture, text=threads[0]) if threads else capture

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from ringdoctor.command_lines.arguments import CUT, harmless_joined, harmless_quoted
 from ringdoctor.environment import without_secrets
-from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.evidence import Capture
 
-_LOG_SOURCES = ("file", "stderr")
 # mlx.launch --verbose, in _distributed_utils/launch.py. An argument may run over several lines.
 _UP_TO_COLOUR_END = r"(?<=\x1b\[32m\[INFO\] Running )[^\x1b]*(?= \x1b\[0m)"
 # A paste has no colours, and there only the quotes tell.
@@ -26,18 +25,13 @@ _FAILED = re.compile(
 _PY_SPY_TITLE = re.compile(r"(?m)^(Process \d+: )([^\r\n]*)(?=\r?\nPython v\d)")
 
 
-def with_harmless_logs(evidence: Evidence) -> Evidence:
-    captures = [_cut(c) if c.source in _LOG_SOURCES else c for c in evidence.captures]
-    return replace(evidence, captures=captures)
-
-
 def harmless_log(log: str) -> str:
     log = _RUNNING.sub(lambda match: match[1] + _launched(match[2]), log)
     log = _PY_SPY_TITLE.sub(lambda match: match[1] + harmless_joined(match[2]), log)
     return _FAILED.sub(rf"\1{CUT}", _BAD_VARIABLE.sub(rf"\1{CUT}", log))
 
 
-def _cut(capture: Capture) -> Capture:
+def with_harmless_log(capture: Capture) -> Capture:
     files = {path: harmless_log(text) for path, text in capture.files.items()}
     return replace(capture, text=harmless_log(capture.text), files=files)
 

@@ -1,1 +1,1 @@
-"""One module per subcommand: what it collects, in which order."""
+"""One module for each subcommand: its options and its steps. Its function `command` runs it."""

@@ -2,76 +2,125 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
 import msgspec
+import typer
 
-from ringdoctor.cluster.model import Cluster
-from ringdoctor.collect.examine import Observer
-from ringdoctor.collect.fleet import Fleet
-from ringdoctor.collect.hops import off_job_ports, try_hops
-from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
-from ringdoctor.commands.operator import Operator
-from ringdoctor.commands.survey import (
-    JACCL_RISK,
-    occupants,
-    running_jobs,
-    survey,
-    try_gpus,
-    why_no_probe,
+from ringdoctor.analysis.best_hostfile import best_fabric, hostfile_over
+from ringdoctor.analysis.catalog import GROUPS
+from ringdoctor.backends.fabric import Fabric, pair_fabric
+from ringdoctor.checks.probes import is_unexplained
+from ringdoctor.cli.options import (
+    AccessOptions,
+    ClusterOptions,
+    Hostfile,
+    OutputOptions,
+    switch,
+    with_groups,
 )
-from ringdoctor.facts.fabrics import Fabric, pair_fabric
+from ringdoctor.cli.session import TWO_LOCAL_RANKS, Session
+from ringdoctor.cluster.model import Cluster
+from ringdoctor.errors import InputError
+from ringdoctor.evidence import JOB_STARTED
+from ringdoctor.examine.observer import Observer
+from ringdoctor.examine.operator import Operator
+from ringdoctor.examine.probing import run_probe, why_no_probe
+from ringdoctor.examine.survey import occupants, running_jobs, survey, try_gpus, try_paths
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.probes import SLOW_RATIO, slowdown
-from ringdoctor.parse.probes import Shape
-from ringdoctor.rules.probes import is_unexplained
+from ringdoctor.parse.probes import Purpose, Shape
+from ringdoctor.remote.hops import off_job_ports
+from ringdoctor.remote.probes import ALL_SUM_SIZES, Plan
+from ringdoctor.sources.gpu import GPU_TEST
+from ringdoctor.sources.network import DIAL
+from ringdoctor.sources.probes import PROBE_RUN
+from ringdoctor.sources.run import VITAL_SKIPS
 
 _FENCE = Shape(rows=4, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0.04, iters=40)
 # On a GPU the first step compiles kernels, which would use up the shorter time.
 _GPU_FENCE = msgspec.structs.replace(_FENCE, max_s=1.0)
-_MEASURE = Plan("measure", 5.0, ALL_SUM_SIZES, box_s=0.025, fence=_FENCE, diagnose=True)
-_REMEASURE = Plan("remeasure", 5.0, ALL_SUM_SIZES, box_s=0.1)
-_NARROW = Plan("narrow", 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
+_MEASURE = Plan(Purpose.MEASURE, 5.0, ALL_SUM_SIZES, box_s=0.025, fence=_FENCE, diagnose=True)
+_REMEASURE = Plan(Purpose.REMEASURE, 5.0, ALL_SUM_SIZES, box_s=0.1)
+_NARROW = Plan(Purpose.NARROW, 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
 _MAX_NARROWED_HOPS = 16
-_ACTIVE = ("ports", "probes", "gpu")
-_NEED_DIALS = ("ports", "probes", "interfaces", "arp")
 
 
-@dataclass(frozen=True)
-class CheckOptions:
-    probe: bool = True
-    force: bool = False
-
-
-def check(fleet: Fleet, cluster: Cluster, options: CheckOptions, operator: Operator) -> None:
-    observer = Observer(fleet, operator.say)
-    facts = survey(observer, cluster)
-    careful = not options.force and any(map(fleet.evidence.wants, _ACTIVE + _NEED_DIALS))
-    with observer.lookout.watching(facts.fabrics) if careful else nullcontext():
-        _try_out(observer, facts, cluster, options, operator)
-
-
-def _try_out(
-    observer: Observer, facts: Facts, cluster: Cluster, options: CheckOptions, operator: Operator
+@with_groups
+def command(
+    hostfile: Hostfile = None,
+    *,
+    no_probe: Annotated[bool, switch("--no-probe", "Do not run MLX across the nodes.")] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            autocompletion=lambda: GROUPS,
+            help=f"Run only these checks: {', '.join(GROUPS)}.",
+        ),
+    ] = None,
+    force: Annotated[
+        bool, switch("--force", "Test ports and run MLX even beside a live job.")
+    ] = False,
+    yes: Annotated[
+        bool, switch("--yes", "Allow a JACCL probe, which can leak RDMA resources.", "-y")
+    ] = False,
+    write_hostfile: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a hostfile over the fastest fabric that passed."),
+    ] = None,
+    where: ClusterOptions,
+    access: AccessOptions,
+    output: OutputOptions,
 ) -> None:
-    fleet, evidence = observer.fleet, observer.fleet.evidence
-    active = [name for name in _ACTIVE if evidence.wants(name)]
+    session = Session("check", access, output, yes=yes)
+    session.evidence.only = _groups(only or [])
+    cluster = session.cluster(hostfile, where, TWO_LOCAL_RANKS)
+    if write_hostfile:
+        session.delivery.claim(write_hostfile)
+    with session.fleet(cluster) as fleet:
+        observer = Observer(fleet, session.progress.say)
+        facts = survey(observer, cluster)
+        careful = not force and _active_checks(observer)
+        with observer.lookout.watching(facts.fabrics) if careful else nullcontext():
+            if _try_nodes(observer, facts, force=force, no_probe=no_probe):
+                _probe(observer, cluster, session.progress, force=force)
+    if write_hostfile:
+        _write_hostfile(session, write_hostfile)
+    raise typer.Exit(session.delivery.finish(session.evidence))
+
+
+def _groups(only: list[str]) -> tuple[str, ...]:
+    names = tuple(name.strip().lower() for given in only for name in given.split(","))
+    for name in set(names) - set(GROUPS):
+        raise InputError(f"--only {name}: the checks are {', '.join(GROUPS)}")
+    return names
+
+
+def _active_checks(observer: Observer) -> list[str]:
+    """Those of the chosen checks that do more than look."""
+    return [source.topic for source in (DIAL, PROBE_RUN, GPU_TEST) if source in observer.wanted]
+
+
+def _try_nodes(observer: Observer, facts: Facts, *, force: bool, no_probe: bool) -> bool:
+    """Their GPUs and their ports, unless a job has them. Whether the probes are to follow."""
+    evidence, wanted = observer.fleet.evidence, observer.wanted
     occupied = occupants(observer, facts)
-    barred = bool(occupied) and not options.force
-    if evidence.wants("gpu") or (evidence.wants("probes") and options.probe):
-        try_gpus(observer, beside_jobs=options.force, barred=barred)
-    if barred and active:
+    barred = bool(occupied) and not force
+    if GPU_TEST in wanted and (evidence.wants("gpu") or not no_probe):
+        try_gpus(observer, beside_jobs=force, barred=barred)
+    if barred:
         reason = f"{occupied}, so nothing that could disturb it was tried (--force overrides)"
-        for name in active[:2]:
-            evidence.skip(name, reason, vital=True)
-    operator.say("Trying each hop")
-    dial = not barred and any(map(evidence.wants, _NEED_DIALS))
-    try_hops(fleet, facts.fabrics, dial=dial, lookout=observer.lookout)
-    if evidence.wants("probes") and not barred:
-        if options.probe:
-            _probe(observer, cluster, operator, force=options.force)
-        else:
-            evidence.skip("probes", "--no-probe was given")
+        for name in _active_checks(observer)[:2]:
+            # Other checks share these steps, and still have most of their answer.
+            evidence.skip(name, reason, vital=evidence.wants(name))
+    try_paths(observer, facts, dial=not barred and DIAL in wanted)
+    may_probe = PROBE_RUN in wanted and not barred
+    if may_probe and no_probe:
+        evidence.skip("probes", "--no-probe was given")
+    return may_probe and not no_probe
 
 
 def _probe(observer: Observer, cluster: Cluster, operator: Operator, *, force: bool) -> None:
@@ -82,11 +131,11 @@ def _probe(observer: Observer, cluster: Cluster, operator: Operator, *, force: b
     for fabric in sorted(facts.fabrics, key=lambda fabric: fabric not in facts.needed_fabrics):
         if observer.lookout.newcomers:
             return
-        reason = why_no_probe(facts, fabric)
-        if not reason and fabric.backend != "ring" and not operator.consents(JACCL_RISK):
-            reason = "a JACCL probe needs consent: pass --yes"
+        reason, risk = why_no_probe(facts, fabric), fabric.backend.probe_risk
+        if not reason and risk and not operator.consents(risk):
+            reason = f"a {fabric.backend.label} probe needs consent: pass --yes"
         # The question may have stood for minutes.
-        elif not reason and fabric.backend != "ring" and not force and running_jobs(observer):
+        elif not reason and risk and not force and running_jobs(observer):
             evidence.skip("probes", "an MLX job has started meanwhile", vital=True)
             return
         if reason:
@@ -102,7 +151,7 @@ def _probe(observer: Observer, cluster: Cluster, operator: Operator, *, force: b
 
 
 def _run(observer: Observer, cluster: Cluster, fabric: Fabric, plan: Plan) -> bool:
-    probe = ProbeRunner(observer, cluster, fabric, plan).run()
+    probe = run_probe(observer, cluster, fabric, plan)
     if probe and probe.run.interrupted:
         raise KeyboardInterrupt
     return probe is not None and probe.passed
@@ -110,7 +159,7 @@ def _run(observer: Observer, cluster: Cluster, fabric: Fabric, plan: Plan) -> bo
 
 def _narrow(observer: Observer, cluster: Cluster, fabric: Fabric) -> None:
     facts = observer.facts()
-    splittable = fabric.backend == "ring" and 2 < len(fabric.hops) <= _MAX_NARROWED_HOPS
+    splittable = fabric.backend.has_socket_ring and 2 < len(fabric.hops) <= _MAX_NARROWED_HOPS
     failed = [probe for probe in facts.probes[-1:] if not probe.passed]
     if splittable and any(is_unexplained(facts, probe) for probe in failed):
         for hop in fabric.hops:
@@ -121,8 +170,8 @@ def _narrow(observer: Observer, cluster: Cluster, fabric: Fabric) -> None:
 def _remeasure(observer: Observer, cluster: Cluster, probed: Sequence[Fabric]) -> None:
     """One slow round may be noise, so the two fabrics are measured again, for longer."""
     facts = observer.facts()
-    rings = {fabric.name: fabric for fabric in probed if fabric.backend == "ring"}
-    probes = [p for p in facts.probes if p.run.purpose == "measure" and p.run.fabric in rings]
+    rings = {fabric.name: fabric for fabric in probed if fabric.backend.has_socket_ring}
+    probes = [p for p in facts.probes if p.run.purpose is Purpose.MEASURE and p.run.fabric in rings]
     again = {
         name: None
         for slow in probes
@@ -135,3 +184,16 @@ def _remeasure(observer: Observer, cluster: Cluster, probed: Sequence[Fabric]) -
     for name in again:
         observer.say(f"Measuring {name} again")
         _run(observer, cluster, rings[name], _REMEASURE)
+
+
+def _write_hostfile(session: Session, path: Path) -> None:
+    facts = Facts.of(session.evidence)
+    fabric = best_fabric(facts)
+    if facts.captures.run.get(VITAL_SKIPS, JOB_STARTED):
+        session.evidence.skip("write-hostfile", f"the check ended early, so {path} was not written")
+    elif fabric is None:
+        session.evidence.skip(
+            "write-hostfile", f"no fabric passed, so {path} was not written", vital=True
+        )
+    elif session.delivery.write(path, hostfile_over(fabric, session.document)):
+        session.evidence.note(f"Wrote {path}, which runs over {fabric.name}.")

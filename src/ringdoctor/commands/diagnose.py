@@ -1,16 +1,76 @@
 """`diagnose`: examine ranks that are already running."""
 
-from collections.abc import Sequence
+from typing import Annotated
 
-from ringdoctor.collect.examine import Observer
-from ringdoctor.collect.fleet import Fleet
-from ringdoctor.commands.operator import Operator
-from ringdoctor.facts.examination import Examination
+import typer
+from msgspec.structs import replace
+
+from ringdoctor.cli.options import (
+    AccessOptions,
+    ClusterOptions,
+    HostfileOption,
+    Logs,
+    OutputOptions,
+    StallSeconds,
+    with_groups,
+)
+from ringdoctor.cli.session import THIS_MACHINE, Session
+from ringdoctor.cluster.model import Cluster, Member
+from ringdoctor.examine.observer import Observer
+from ringdoctor.examine.pids import Targets, resolve_pids
+from ringdoctor.facts.examination import DiagnoseSettings
+from ringdoctor.inputs.reading import read_log
 from ringdoctor.text import counted
+from ringdoctor.transport.local import is_this_machine
 
 
-def diagnose(fleet: Fleet, terms: Examination, logs: Sequence[str], operator: Operator) -> None:
-    observer = Observer(fleet, operator.say, logs)
-    operator.say(f"Reaching {counted(len(fleet.hosts), 'node')}")
-    fleet.connect(lambda node: observer.look_around(node, terms.pids.get(node.host, ())))
-    observer.examine(terms)
+@with_groups
+def command(
+    pid: Annotated[
+        list[int] | None,
+        typer.Argument(min=1, help="A rank or mlx.launch on this machine. Default: every rank."),
+    ] = None,
+    *,
+    hostfile: HostfileOption = None,
+    log: Logs = None,
+    stall_seconds: StallSeconds = 30,
+    where: ClusterOptions,
+    access: AccessOptions,
+    output: OutputOptions,
+) -> None:
+    session, targets = Session("diagnose", access, output), resolve_pids(pid or [])
+    cluster = session.cluster(hostfile, where, THIS_MACHINE)
+    logs = list(dict.fromkeys([*map(str, log or ()), *targets.logs]))
+    session.evidence.captures += map(read_log, logs)
+    found_any = bool(targets.pids or targets.cluster)
+    for complaint in targets.complaints:
+        session.evidence.skip("ranks", complaint, THIS_MACHINE, vital=not found_any)
+    if found_any or not pid:
+        if targets.cluster and hostfile is None and where.hosts is None:
+            cluster = targets.cluster
+        _examine(session, *_narrowed(cluster, DiagnoseSettings(stall_seconds), targets), logs)
+    raise typer.Exit(session.delivery.finish(session.evidence))
+
+
+def _narrowed(
+    cluster: Cluster, settings: DiagnoseSettings, targets: Targets
+) -> tuple[Cluster, DiagnoseSettings]:
+    """To the job of the pids that were named, if any were."""
+    if targets.cluster:
+        return cluster, replace(settings, port=targets.cluster.first_port)
+    if not targets.pids:
+        return cluster, settings
+    here = next(filter(is_this_machine, cluster.hosts), THIS_MACHINE)
+    if here not in cluster.hosts:
+        cluster = replace(cluster, members=(*cluster.members, Member(here)))
+    return cluster, replace(settings, pids={here: tuple(targets.pids)})
+
+
+def _examine(
+    session: Session, cluster: Cluster, settings: DiagnoseSettings, logs: list[str]
+) -> None:
+    with session.fleet(cluster) as fleet:
+        observer = Observer(fleet, session.progress.say, logs)
+        observer.say(f"Reaching {counted(len(fleet.hosts), 'node')}")
+        fleet.connect(lambda node: observer.look_around(node, settings.pids.get(node.host, ())))
+        observer.examine(settings)

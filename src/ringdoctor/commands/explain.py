@@ -1,14 +1,34 @@
 """`explain`: evidence from files alone."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from ringdoctor.cli.delivery import Delivery, blank_evidence
+from ringdoctor.cli.options import OutputOptions, with_groups
 from ringdoctor.cluster.hostfile import check_hosts
-from ringdoctor.collect.inputs import read_input
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import Capture, Evidence
+from ringdoctor.inputs.reading import read_input
 
 
-def explain(names: Sequence[str], blank: Evidence) -> Evidence:
+@with_groups
+def command(
+    file: Annotated[
+        list[Path],
+        typer.Argument(help="Logs, stack dumps, crash reports, hostfiles or a bundle; - is stdin."),
+    ],
+    *,
+    output: OutputOptions,
+) -> None:
+    delivery = Delivery(output)
+    evidence = read_files([str(path) for path in file], blank_evidence("explain"))
+    raise typer.Exit(delivery.finish(evidence))
+
+
+def read_files(names: Sequence[str], blank: Evidence) -> Evidence:
     """Other files that are given with a bundle are added to it."""
     inputs = {name: read_input(name) for name in dict.fromkeys(names)}
     bundles = {name: found for name, found in inputs.items() if isinstance(found, Evidence)}

@@ -1,34 +1,47 @@
-"""`stress`: run the fence probe for long, and catch a wedge while it still hangs."""
+"""`stress`: run the fence probe for long, and diagnose a hang while it lasts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
 
 import msgspec
+import typer
 
+from ringdoctor.backends.fabric import Fabric
+from ringdoctor.cli.options import (
+    AccessOptions,
+    ClusterOptions,
+    Hostfile,
+    OutputOptions,
+    seconds,
+    switch,
+    with_groups,
+)
+from ringdoctor.cli.session import TWO_LOCAL_RANKS, Session
 from ringdoctor.cluster.model import Cluster
-from ringdoctor.collect.examine import Observer
-from ringdoctor.collect.fleet import Fleet
-from ringdoctor.collect.hops import off_job_ports, try_hops
-from ringdoctor.collect.probes import ALL_SUM_SIZES, Plan, ProbeRunner
-from ringdoctor.commands.operator import Operator
-from ringdoctor.commands.survey import (
-    JACCL_RISK,
+from ringdoctor.errors import InputError
+from ringdoctor.evidence import Evidence
+from ringdoctor.examine.observer import Observer
+from ringdoctor.examine.operator import Operator
+from ringdoctor.examine.probing import run_probe, why_no_probe
+from ringdoctor.examine.survey import (
     occupants,
+    run_gpu_tests,
     running_jobs,
-    send_canaries,
     survey,
     try_gpus,
-    why_no_probe,
+    try_paths,
 )
-from ringdoctor.errors import InputError
-from ringdoctor.facts.fabrics import Fabric
 from ringdoctor.facts.facts import Facts
 from ringdoctor.limits import MAX_PROBE_BYTES
-from ringdoctor.parse.probes import ProbeEvent, Shape
+from ringdoctor.parse.probes import ProbeEvent, Purpose, Shape
+from ringdoctor.remote.hops import off_job_ports
+from ringdoctor.remote.probes import ALL_SUM_SIZES, Plan
 from ringdoctor.report.tables import Table
 from ringdoctor.text import byte_size, listing
 
-# The shape that wedged an M2 Ultra within seconds (mlx#3830).
+# The shape that deadlocked an M2 Ultra within seconds (mlx#3830).
 _ON_GPU = Shape(rows=256, dim=5120, layers=4, dtype="float16", scalar_allsum=True, max_s=0)
 _ON_CPU = Shape(rows=16, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0)
 _SWEEP_FACTOR = 4
@@ -76,19 +89,86 @@ def refuse_absurd(shape: Shape, ranks: int) -> None:
         )
 
 
-def stress(
-    fleet: Fleet,
-    cluster: Cluster,
-    options: StressOptions,
-    operator: Operator,
-    save_wedge: Callable[[], None],
+@with_groups
+def command(
+    hostfile: Hostfile = None,
+    *,
+    fast_synch: Annotated[
+        bool,
+        switch("--fast-synch", "Set MLX_METAL_FAST_SYNCH=1. A deadlock can then need a reboot."),
+    ] = False,
+    yes: Annotated[
+        bool, switch("--yes", "Accept the risks of fast synch and JACCL.", "-y")
+    ] = False,
+    max_seconds: Annotated[
+        float, seconds("--max-seconds", "The time limit of all runs together.")
+    ] = 60,
+    stall_seconds: Annotated[
+        float, seconds("--stall-seconds", "Report a hang after this long without progress.", 1)
+    ] = 30,
+    rows: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Rows per message. Default: 256 on GPU, 16 on CPU."),
+    ] = None,
+    dim: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Columns per message. Default: 5120 on GPU, 256 on CPU."
+        ),
+    ] = None,
+    layers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=1024, metavar="N", help="Layers per step. Default: 4 on GPU, 2 on CPU."
+        ),
+    ] = None,
+    iters: Annotated[
+        int | None, typer.Option(min=1, max=10**12, metavar="N", help="Stop after N steps.")
+    ] = None,
+    scalar_allsum: Annotated[
+        bool, typer.Option(help="Add a one-element all_sum to each step.")
+    ] = True,
+    idle_after_barrier: Annotated[
+        float,
+        seconds("--idle-after-barrier", "Stay idle this long first, as if loading a model.", 0),
+    ] = 0,
+    sweep: Annotated[
+        bool, switch("--sweep", "Try message sizes from one row up to --rows.")
+    ] = False,
+    fabric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Run over this fabric: a name or kind from `check`, or all."
+        ),
+    ] = None,
+    where: ClusterOptions,
+    access: AccessOptions,
+    output: OutputOptions,
 ) -> None:
-    observer = Observer(fleet, operator.say)
+    options = StressOptions(
+        rows,
+        dim,
+        layers,
+        iters or 0,
+        max_seconds,
+        stall_seconds,
+        scalar_allsum,
+        idle_after_barrier,
+        fast_synch,
+        sweep,
+        fabric,
+    )
+    session = Session("stress", access, output, yes=yes)
+    cluster = session.cluster(hostfile, where, TWO_LOCAL_RANKS)
     refuse_absurd(options.shape(_ON_CPU), len(cluster.members))
-    facts = survey(observer, cluster)
-    with observer.lookout.watching(facts.fabrics):
-        if not _gives_way(observer, occupants(observer, facts)):
-            _stress_idle_cluster(observer, cluster, options, operator, save_wedge)
+    with session.fleet(cluster) as fleet:
+        observer = Observer(fleet, session.progress.say)
+        facts = survey(observer, cluster)
+        with observer.lookout.watching(facts.fabrics):
+            if not _skip_if_busy(observer, occupants(observer, facts)):
+                save = partial(session.delivery.keep_bundle, fleet.evidence)
+                _stress_idle_cluster(observer, cluster, options, session.progress, save)
+    raise typer.Exit(session.delivery.finish(session.evidence))
 
 
 def _stress_idle_cluster(
@@ -96,22 +176,22 @@ def _stress_idle_cluster(
     cluster: Cluster,
     options: StressOptions,
     operator: Operator,
-    save_wedge: Callable[[], None],
+    save_hang: Callable[[], None],
 ) -> None:
     fleet, evidence, facts = observer.fleet, observer.fleet.evidence, observer.facts()
     on_gpu = all(node.gpu_kind for node in facts.reached)
     shape = options.shape(_ON_GPU if on_gpu else _ON_CPU)
     refuse_absurd(shape, len(cluster.members))
     try_gpus(observer)
-    try_hops(fleet, facts.fabrics, dial=True, lookout=observer.lookout)
+    try_paths(observer, facts, dial=True)
     if observer.lookout.newcomers:
         return
     facts = observer.facts()
-    fabrics = list(_runnable(facts, _chosen(facts, options.fabric)))
+    fabrics = list(_runnable(evidence, facts, _chosen(facts, options.fabric)))
     if fabrics:
-        asked = _get_consent(facts, fabrics, options, operator)
+        asked = _get_consent(observer, fabrics, options, operator)
         # The question may have stood for minutes.
-        if asked and _gives_way(observer, running_jobs(observer)):
+        if asked and _skip_if_busy(observer, running_jobs(observer)):
             return
         if not on_gpu and not (options.rows and options.dim):
             evidence.note(
@@ -124,12 +204,12 @@ def _stress_idle_cluster(
             [off_job_ports(fleet, fabric, observer.lookout) for fabric in fabrics],
             list(_plans(shape, options, len(fabrics))),
             operator,
-            save_wedge,
+            save_hang,
         )
         _test_gpus_afterwards(observer, facts)
 
 
-def _gives_way(observer: Observer, occupied: str) -> bool:
+def _skip_if_busy(observer: Observer, occupied: str) -> bool:
     """A model that is served by one process has no ranks, but its GPU is as much at risk."""
     facts = observer.facts()
     users = [
@@ -139,7 +219,9 @@ def _gives_way(observer: Observer, occupied: str) -> bool:
         if facts.nodes[host].gpu_kind and "mlx.launch" not in rank.process.command
     ]
     if why := occupied or (users and f"an MLX process may be using the GPU ({listing(users)})"):
-        facts.evidence.skip("stress", f"{why}, and stress never starts beside one", vital=True)
+        observer.fleet.evidence.skip(
+            "stress", f"{why}, and stress never starts beside one", vital=True
+        )
     return bool(why)
 
 
@@ -156,23 +238,25 @@ def _chosen(facts: Facts, name: str | None) -> list[Fabric]:
     return named
 
 
-def _runnable(facts: Facts, fabrics: Sequence[Fabric]) -> Iterator[Fabric]:
+def _runnable(evidence: Evidence, facts: Facts, fabrics: Sequence[Fabric]) -> Iterator[Fabric]:
     reasons = [why_no_probe(facts, fabric) for fabric in fabrics] or ["there is no ring to run on"]
     for reason in filter(None, reasons):
-        facts.evidence.skip("stress", reason, vital=all(reasons))
+        evidence.skip("stress", reason, vital=all(reasons))
     return (fabric for fabric, reason in zip(fabrics, reasons, strict=False) if not reason)
 
 
 def _get_consent(
-    facts: Facts, fabrics: Sequence[Fabric], options: StressOptions, operator: Operator
+    observer: Observer, fabrics: Sequence[Fabric], options: StressOptions, operator: Operator
 ) -> bool:
     """Whether there was a risk to consent to."""
-    metal = [node.host for node in facts.reached if node.gpu_kind == "metal"]
-    risks = [JACCL_RISK] if any(fabric.backend != "ring" for fabric in fabrics) else []
+    metal = [node.host for node in observer.facts().reached if node.gpu_kind == "metal"]
+    risks = sorted({fabric.backend.probe_risk for fabric in fabrics} - {""})
     if options.fast_synch and metal:
         risks.append(_FAST_SYNCH_RISK.format(hosts=listing(metal)))
     elif options.fast_synch:
-        facts.evidence.skip("fast-synch", "no node has Metal, so its fast fence was not exercised")
+        observer.fleet.evidence.skip(
+            "fast-synch", "no node has Metal, so its fast fence was not exercised"
+        )
     answer = operator.consents(" ".join(risks)) if risks else True
     if answer is None:
         raise InputError(f"{' '.join(risks)} There is no terminal to ask on: pass --yes to accept.")
@@ -188,7 +272,7 @@ def _plans(shape: Shape, options: StressOptions, fabrics: int) -> Iterator[Plan]
         rows.insert(0, max(rows[0] // _SWEEP_FACTOR, 1))
     modes = [False, True] if options.sweep and options.fast_synch else [options.fast_synch]
     max_s = shape.max_s / (len(rows) * len(modes) * fabrics)
-    first = Plan("stress", options.stall_seconds, ALL_SUM_SIZES[:1], diagnose=True)
+    first = Plan(Purpose.STRESS, options.stall_seconds, ALL_SUM_SIZES[:1], diagnose=True)
     for fast_synch in modes:
         for count in rows:
             fence = msgspec.structs.replace(shape, rows=count, max_s=max_s)
@@ -201,12 +285,12 @@ def _run_all(
     fabrics: Sequence[Fabric],
     plans: Sequence[Plan],
     operator: Operator,
-    save_wedge: Callable[[], None],
+    save_hang: Callable[[], None],
 ) -> None:
     for plan in plans:
         for fabric in fabrics:
-            runner = ProbeRunner(observer, cluster, fabric, plan)
-            probe = runner.run(_live_view(operator, fabric, plan), save_wedge)
+            show = _live_view(operator, fabric, plan)
+            probe = run_probe(observer, cluster, fabric, plan, show, save_hang)
             if probe is None or not probe.passed or probe.run.interrupted:
                 return
 
@@ -240,4 +324,4 @@ def _test_gpus_afterwards(observer: Observer, before: Facts) -> None:
         if before.nodes[host].gpu_kind
     }
     observer.say("Testing the GPUs again")
-    send_canaries(observer, clients)
+    run_gpu_tests(observer, clients)

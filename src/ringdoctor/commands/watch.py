@@ -1,236 +1,152 @@
-"""`watch`: poll a job, and raise an alarm when it hangs or loses a rank."""
+"""`watch`: follow a job, or start one, and turn a hang into an alarm."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
-from msgspec.structs import replace
+import msgspec
+import typer
 
-from ringdoctor.analysis import analyse
-from ringdoctor.collect.examine import Observer
-from ringdoctor.collect.fleet import Fleet
-from ringdoctor.collect.inputs import read_log
-from ringdoctor.collect.node import clock_s
-from ringdoctor.collect.polling import Poller
-from ringdoctor.commands.live_view import snapshot_of, table_of
-from ringdoctor.commands.operator import Operator
-from ringdoctor.commands.own_job import OwnJob
-from ringdoctor.commands.stopping import Refusal, refusal_to_stop
-from ringdoctor.commands.wrapped import Wrapped
-from ringdoctor.errors import InputError
-from ringdoctor.evidence import Evidence
-from ringdoctor.facts.examination import Examination
-from ringdoctor.facts.facts import Facts
-from ringdoctor.facts.jobs import Job
-from ringdoctor.facts.ranks import Activity
-from ringdoctor.report.metrics import Snapshot
-from ringdoctor.report.model import Finding
-from ringdoctor.rules.hang import classify
-from ringdoctor.rules.hang.case import Case
-
-# How long a job that is being started beside us is waited for.
-_START_WAIT_S = 10.0
-_UNJUDGED = (
-    "this job's traffic passes no TCP counter, so without a growing --log it cannot be judged"
+from ringdoctor.cli.alarms import Alarms
+from ringdoctor.cli.options import (
+    AccessOptions,
+    ClusterOptions,
+    HostfileOption,
+    Logs,
+    OutputOptions,
+    StallSeconds,
+    seconds,
+    switch,
+    with_groups,
 )
+from ringdoctor.cli.session import THIS_MACHINE, Session
+from ringdoctor.cli.signals import keep_ignored_signals
+from ringdoctor.cluster.launcher import launcher_cluster
+from ringdoctor.errors import InputError
+from ringdoctor.evidence import VITAL_SKIP, Evidence
+from ringdoctor.facts.examination import DiagnoseSettings
+from ringdoctor.files import STDIN
+from ringdoctor.inputs.reading import read_log
+from ringdoctor.isolation import INTERNAL
+from ringdoctor.watching.loop import Watch, WatchOptions
+from ringdoctor.watching.wrapped import Wrapped
 
 
-@dataclass(frozen=True)
-class WatchOptions:
-    terms: Examination
-    interval_s: float
-    logs: Sequence[str] = ()
-    keep_going: bool = False
-    stop_on_hang: bool = False
-    yes: bool = False
+@with_groups
+def command(
+    job: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="A job to start, such as mlx.launch."),
+    ] = None,
+    *,
+    hostfile: HostfileOption = None,
+    log: Logs = None,
+    stall_seconds: StallSeconds = 30,
+    interval: Annotated[
+        float | None, seconds("--interval", "The time between polls. Default: 2 at most.", 0.001)
+    ] = None,
+    keep_going: Annotated[bool, switch("--keep-going", "Keep watching after an alarm.")] = False,
+    on_hang: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND", help="Run this at an alarm, with the JSON report on its stdin."
+        ),
+    ] = None,
+    metrics: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep this Prometheus textfile current.")
+    ] = None,
+    stop_on_hang: Annotated[
+        bool, switch("--stop-on-hang", "End the job after -- once its hang is proven.")
+    ] = False,
+    yes: Annotated[
+        bool, switch("--yes", "Let --stop-on-hang act under fast synch too.", "-y")
+    ] = False,
+    where: ClusterOptions,
+    access: AccessOptions,
+    output: OutputOptions,
+) -> None:
+    if job:
+        keep_ignored_signals()
+    session = Session("watch", access, output)
+    options = WatchOptions(
+        DiagnoseSettings(stall_seconds),
+        interval or min(max(stall_seconds / 4, 0.5), 2),
+        [str(path) for path in log or ()],
+        keep_going,
+        stop_on_hang,
+        yes,
+    )
+    alarms = Alarms(session, on_hang, metrics)
+    raise typer.Exit(_watch(session, job or [], hostfile, where, options, alarms))
 
 
-class Watch:
-    def __init__(
-        self,
-        fleet: Fleet,
-        options: WatchOptions,
-        operator: Operator,
-        on_alarm: Callable[[Evidence], None],
-        on_poll: Callable[[Snapshot], None],
-        wrapped: Wrapped | None = None,
-    ) -> None:
-        self.alarms = 0
-        self._options = options
-        self._operator = operator
-        self._on_alarm = on_alarm
-        self._on_poll = on_poll
-        self._wrapped = wrapped
-        self._observer = Observer(fleet, operator.say, options.logs)
-        self._observer.other_output = lambda: wrapped.output_bytes if wrapped else 0
-        self._poller = Poller(self._observer, operator.tell)
-        self._own = OwnJob(wrapped, fleet, self._poller, operator.tell) if wrapped else None
-        # Why --stop-on-hang has not acted on the alarm that stands.
-        self._refusal: Refusal | None = None
-        self._hung = self._seen_job = self._warned = False
-        self._next_look_s = 0.0
-        self._looks = self._polls = 0
-        # When a log last showed progress, for a backend with no counters.
-        self._logged_s: float | None = None
-        self._calm_s: float | None = None
+def _refuse_bad_usage(options: WatchOptions, command: list[str]) -> None:
+    if options.stop_on_hang and not command:
+        raise InputError("--stop-on-hang needs a command: watch ends only a job that it started")
+    if STDIN in options.logs:
+        raise InputError("watch reads its logs again and again, so --log needs a file")
+    # A command may be about to create its log.
+    if not command:
+        for name in options.logs:
+            read_log(name)
 
-    def run(self) -> Evidence | None:
-        """The evidence of how it ended, unless an alarm has already said so."""
-        fleet = self._observer.fleet
-        tried = {c.host for c in fleet.evidence.captures if c.source == "connection"}
-        fleet.connect(hosts=[host for host in fleet.hosts if host not in tried])
-        give_up_s = time.monotonic() + min(self._options.terms.stall_seconds, _START_WAIT_S)
-        while True:
-            live = self.poll()
-            if self._wrapped and self._own:
-                status = self._wrapped.wait(self._options.interval_s)
-                if status is not None:
-                    facts = self._own.settle()
-                    if not (self._hung or self._wrapped.ended_by):
-                        return self._ending(status)
-                    self._own.tell_of_orphans(facts)
-                    return None
-                continue
-            if self._hung and not self._options.keep_going:
-                return None
-            if not live and self._seen_job:
-                ending = self._ending(0)
-                if not self._options.keep_going:
-                    return ending
-                self._hung, self._seen_job, self._logged_s = False, False, None
-                self._poller.start_afresh()
-            elif not live and not self._options.keep_going and time.monotonic() > give_up_s:
-                return self._ending(None)
-            time.sleep(self._options.interval_s)
 
-    def poll(self) -> bool:
-        """Whether the job may still be alive."""
-        self._observer.state_terms(self._terms())
-        facts = self._own.poll() if self._own else self._poller.poll()
-        self._polls += 1
-        jobs = [job for job in facts.jobs if job.live]
-        self._seen_job = self._seen_job or bool(jobs)
-        if all(_is_calm(job, facts) for job in jobs):
-            self._calm_s = clock_s()
-        if any(job.moved and job.backend != "ring" for job in jobs):
-            self._logged_s = clock_s()
-        unjudged = any(
-            job.backend in ("jaccl", "nccl") and job.quiet_s is None and not job.moved
-            for job in jobs
+def _watch(
+    session: Session,
+    command: list[str],
+    hostfile: Path | None,
+    where: ClusterOptions,
+    options: WatchOptions,
+    alarms: Alarms,
+) -> int:
+    _refuse_bad_usage(options, command)
+    cluster = session.cluster(hostfile, where, THIS_MACHINE)
+    if launched := launcher_cluster(command, os.getcwd()):
+        cluster = launched if hostfile is None and where.hosts is None else cluster
+        settings = msgspec.structs.replace(
+            options.settings, port=launched.first_port, is_launcher=True
         )
-        if unjudged and not self._warned:
-            self._operator.tell(_UNJUDGED)
-            self._warned = True
-        if not any(self._is_suspicious(job, facts) for job in jobs):
-            if self._hung and jobs and all(job.moved for job in jobs):
-                self._operator.tell("the job is moving again")
-                self._hung = False
-            self._looks, self._next_look_s = 0, 0.0
-        elif self._is_undecided and time.monotonic() >= self._next_look_s:
-            self._look_closer()
-        snapshot = snapshot_of(facts, self._hung, self.alarms, self._polls)
-        self._on_poll(snapshot)
-        if not self._wrapped:
-            self._operator.say("Watching" if jobs else "Waiting for a job", table_of(snapshot))
-        return bool(jobs) or (self._seen_job and len(facts.reached) < len(facts.nodes))
-
-    @property
-    def _is_undecided(self) -> bool:
-        return not self._hung or self._refusal in (Refusal.TOO_EARLY, Refusal.MOVED)
-
-    def _terms(self, exit_status: int | None = None) -> Examination:
-        calm_s = self._calm_s
-        if self._wrapped:
-            # The time that it spent suspended is no stall.
-            calm_s = max(calm_s or 0.0, self._wrapped.resumed_s)
-        return replace(
-            self._options.terms,
-            exit_status=exit_status,
-            started_s=self._wrapped.started_s if self._wrapped else None,
-            by_identity=bool(self._own and self._own.is_known),
-            saw_a_rank=self._seen_job,
-            calm_s=calm_s,
-            log_quiet_s=None if self._logged_s is None else round(clock_s() - self._logged_s, 1),
-        )
-
-    def _is_suspicious(self, job: Job, facts: Facts) -> bool:
-        stall_seconds = self._options.terms.stall_seconds
-        if job.moved:
-            return False
-        found = classify(Case(job, facts, stall_seconds))
-        if found and found.severity == "error":
-            # A rank that is stopped for a moment, as by a profiler, is no alarm yet.
-            return found.id != "rank-stopped" or (job.quiet_s or stall_seconds) >= stall_seconds
-        # Counters cannot tell a fence spin from computing, or a lost worker from an idle rank.
-        unexplained = found is not None or len(job.doing(Activity.IDLE)) < len(job.live)
-        lost = any(rank.lost_sides for rank in job.live)
-        return (unexplained or lost) and (job.quiet_s or 0) >= stall_seconds
-
-    def _examined(self, exit_status: int | None = None) -> tuple[Evidence, list[Finding]]:
-        """The evidence, and the errors of the job that it shows."""
-        evidence = self._observer.fleet.evidence
-        with self._poller.looking_closer():
-            self._observer.examine(self._terms(exit_status))
-            evidence = replace(evidence, captures=[*evidence.captures])
-        evidence.captures += [self._wrapped.log()] if self._wrapped else []
-        for name in self._options.logs:
-            try:
-                evidence.captures.append(read_log(name))
-            except InputError as error:
-                evidence.skip("log", str(error))
-        findings = analyse(evidence).findings
-        return evidence, [f for f in findings if f.severity == "error" and f.id != "ssh-failed"]
-
-    def _look_closer(self) -> None:
-        began_s = clock_s()
-        evidence, errors = self._examined()
-        self._looks += 1
-        pause_s = self._options.terms.stall_seconds * min(self._looks, 4) / 2
-        self._next_look_s = time.monotonic() + pause_s
-        wrapped = self._wrapped
-        if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
-            return
-        if wrapped and not wrapped.is_running:
-            # The report on its end will tell of this too, and of what it left behind.
-            return
-        if not self._hung:
-            self._refusal = None
-            self._alarm(evidence)
-        if wrapped and self._own and self._options.stop_on_hang:
-            self._stop_if_proven(wrapped, self._own, Facts(evidence), errors[0])
-        elif wrapped:
-            self._operator.tell("the job is left as it is: Ctrl-C ends it")
-
-    def _stop_if_proven(self, wrapped: Wrapped, own: OwnJob, facts: Facts, cause: Finding) -> None:
-        stall_seconds = self._options.terms.stall_seconds
-        hang = own.hang(facts, cause, stall_seconds)
-        refusal = refusal_to_stop(hang, stall_seconds, yes=self._options.yes)
-        if refusal is None:
-            self._operator.tell("ending the job")
-            wrapped.stop()
-        elif refusal is not self._refusal:
-            self._operator.tell(f"the job is left as it is: {refusal.value}")
-        if refusal is Refusal.TOO_EARLY:
-            self._next_look_s = time.monotonic() + stall_seconds - hang.stall_s
-        self._refusal = refusal
-
-    def _alarm(self, evidence: Evidence) -> None:
-        self._hung = True
-        self.alarms += 1
-        self._on_alarm(evidence)
-
-    def _ending(self, exit_status: int | None) -> Evidence | None:
-        if self._hung:
-            return None
-        evidence, errors = self._examined(exit_status)
-        if errors:
-            self._alarm(evidence)
-            self._on_poll(snapshot_of(Facts(evidence), self._hung, self.alarms, self._polls))
-        return None if errors else evidence
+        options = replace(options, settings=settings)
+    watch = wrapped = ending = None
+    try:
+        with session.fleet(cluster) as fleet:
+            if command:
+                # First, or our ssh could join a ControlMaster of the job's and keep it from ending.
+                fleet.connect()
+                # The terminal is the job's, and with --json stdout is the report's.
+                session.progress.shown = False
+                wrapped = Wrapped(command, stdout=2 if session.delivery.options.json else 1)
+                session.progress.interrupting = wrapped.interrupted
+            watch = Watch(
+                fleet, options, session.progress, alarms.on_alarm, alarms.on_poll, wrapped
+            )
+            ending = watch.run()
+    finally:
+        # The job still needs its keyboard and its signals, and its shell has to wait for it.
+        if wrapped and wrapped.is_running:
+            session.progress.tell("watching has failed, but the job runs on")
+            wrapped.wait(None)
+    if watch and watch.alarms:
+        return 1
+    return _conclude(session, ending, wrapped, had_command=bool(command))
 
 
-def _is_calm(job: Job, facts: Facts) -> bool:
-    """Whether no rank waits. On a Mac, one that seems to compute may be in a fence."""
-    on_mac = facts.has_a_mac(job)
-    calm = job.doing(Activity.IDLE) if on_mac else job.doing(Activity.IDLE, Activity.COMPUTING)
-    return job.moved or (len(calm) == len(job.live) and not job.is_joining)
+def _conclude(
+    session: Session, ending: Evidence | None, wrapped: Wrapped | None, *, had_command: bool
+) -> int:
+    """The last report and the exit status, when no alarm was raised."""
+    if any(c.source == VITAL_SKIP and c.key == INTERNAL for c in session.evidence.captures):
+        ending = session.evidence
+    if had_command and not wrapped:
+        session.progress.tell("the command was not started")
+        if not ending:
+            return 128 + signal.SIGINT
+    if ending:
+        with session.progress.interrupting(1):
+            return session.delivery.finish(ending, one_line=True)
+    if wrapped and wrapped.ended_by:
+        return 128 + wrapped.ended_by
+    session.progress.tell("stopped watching; no alarm was raised")
+    return 2 if session.delivery.failed else 0

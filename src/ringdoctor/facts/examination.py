@@ -1,12 +1,11 @@
-"""The terms on which running ranks are examined for a hang."""
+"""The settings with which running ranks are examined for a hang."""
 
 import msgspec
 
-# The name of the log that holds what the watched command printed.
-OUTPUT_NAME = "the job's output"
+from ringdoctor.sources.source import FIXED_FORMAT, Query, Source, from_text
 
 
-class Examination(msgspec.Struct, frozen=True):
+class DiagnoseSettings(msgspec.Struct, frozen=True):
     stall_seconds: float
     # By host, the processes whose jobs are wanted. Empty means all.
     pids: dict[str, tuple[int, ...]] = {}
@@ -29,5 +28,10 @@ class Examination(msgspec.Struct, frozen=True):
     saw_a_rank: bool = False
 
 
-def parse_examination(text: str) -> Examination:
-    return msgspec.json.decode(text, type=Examination)
+def parse_examination(text: str) -> DiagnoseSettings:
+    return msgspec.json.decode(text, type=DiagnoseSettings)
+
+
+SETTINGS = Source(
+    "run", any_os=Query("examination", from_text(parse_examination), FIXED_FORMAT), of_run=True
+)

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
+from ringdoctor.backends import backend_named
+from ringdoctor.backends.fabric import Fabric, FabricMember, Hop
 from ringdoctor.cluster.hostfile import is_ipv4
-from ringdoctor.cluster.model import LOOPBACK, Cluster, Endpoint, is_loopback
+from ringdoctor.cluster.model import LOOPBACK, Cluster, is_loopback
 from ringdoctor.facts.cables import Cable
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.parse.interfaces import KINDS, LOOPBACK_KIND, THUNDERBOLT
@@ -19,44 +20,11 @@ Nodes = Mapping[str, NodeFacts]
 Edges = dict[tuple[str, str], str]
 
 
-@dataclass(frozen=True)
-class Stop:
-    rank: int
-    host: str
-    address: str
-    ports: tuple[int, ...]
-
-    @property
-    def endpoints(self) -> tuple[Endpoint, ...]:
-        return tuple(Endpoint(self.address, port) for port in self.ports)
-
-
-@dataclass(frozen=True)
-class Hop:
-    source: Stop
-    target: Stop
-    # The source's address on this link, which is not its own stop's with one subnet per cable.
-    back_address: str
-
-    def dial_key(self, endpoint: Endpoint) -> str:
-        return f"{self.source.rank}>{endpoint}"
-
-
-@dataclass(frozen=True)
-class Fabric:
-    name: str
-    # In ring order, which may differ from the hostfile's.
-    stops: tuple[Stop, ...]
-    hops: tuple[Hop, ...]
-    in_use: bool
-    backend: str = "ring"
-
-
 def find_fabrics(cluster: Cluster, nodes: Nodes, cables: Sequence[Cable]) -> list[Fabric]:
     if len(cluster.members) < 2:
         return []
     fabrics = list(_declared(cluster, nodes))
-    known = {frozenset(s.address for s in f.stops) for f in fabrics if f.backend == "ring"}
+    known = {frozenset(s.address for s in f.stops) for f in fabrics if f.backend.has_socket_ring}
     if not all(node.interfaces for node in nodes.values()):
         return fabrics
     alone = len({node.machine for node in nodes.values()}) == 1
@@ -70,7 +38,9 @@ def find_fabrics(cluster: Cluster, nodes: Nodes, cables: Sequence[Cable]) -> lis
             known.add(addresses)
             names[name] += 1
             stops = [
-                Stop(rank, cluster.members[rank].host, address, cluster.members[rank].ports[0])
+                FabricMember(
+                    rank, cluster.members[rank].host, address, cluster.members[rank].ports[0]
+                )
                 for rank, address in path
             ]
             suffix = f"-{names[name]}" if names[name] > 1 else ""
@@ -80,14 +50,14 @@ def find_fabrics(cluster: Cluster, nodes: Nodes, cables: Sequence[Cable]) -> lis
 
 def _declared(cluster: Cluster, nodes: Nodes) -> Iterator[Fabric]:
     members = cluster.members
-    if cluster.is_jaccl or cluster.backend == "nccl":
+    if backend_named(cluster.backend).has_coordinator:
         if members[0].addresses:
             yield _star(cluster, nodes)
         return
     names: Counter[str] = Counter()
     for column in range(min(len(member.addresses) for member in members)):
         stops = [
-            Stop(rank, m.host, nodes[m.host].resolve(m.addresses[column]), m.ports[column])
+            FabricMember(rank, m.host, nodes[m.host].resolve(m.addresses[column]), m.ports[column])
             for rank, m in enumerate(members)
         ]
         name = _name(stops, nodes)
@@ -99,18 +69,18 @@ def _star(cluster: Cluster, nodes: Nodes) -> Fabric:
     """Under JACCL and NCCL the only TCP is every rank's connection to rank 0."""
     first = cluster.members[0]
     address = nodes[first.host].resolve(first.addresses[0])
-    hub = Stop(0, first.host, address, (cluster.coordinator_port,))
-    spokes = [Stop(r, m.host, "", ()) for r, m in enumerate(cluster.members) if r > 0]
+    hub = FabricMember(0, first.host, address, (cluster.coordinator_port,))
+    spokes = [FabricMember(r, m.host, "", ()) for r, m in enumerate(cluster.members) if r > 0]
     hops = _hops([(spoke, hub) for spoke in spokes], nodes)
-    return Fabric(cluster.backend, (hub, *spokes), hops, True, cluster.backend)
+    return Fabric(cluster.backend, (hub, *spokes), hops, True, backend_named(cluster.backend))
 
 
-def _ring(name: str, stops: Sequence[Stop], nodes: Nodes, in_use: bool) -> Fabric:
+def _ring(name: str, stops: Sequence[FabricMember], nodes: Nodes, in_use: bool) -> Fabric:
     pairs = zip(stops, [*stops[1:], stops[0]], strict=True)
     return Fabric(name, tuple(stops), _hops(pairs, nodes), in_use)
 
 
-def _hops(pairs: Iterable[tuple[Stop, Stop]], nodes: Nodes) -> tuple[Hop, ...]:
+def _hops(pairs: Iterable[tuple[FabricMember, FabricMember]], nodes: Nodes) -> tuple[Hop, ...]:
     """Only those that can be dialled. The hostfile's rules explain the others."""
     return tuple(
         Hop(source, target, _back_address(source, target, nodes))
@@ -123,7 +93,7 @@ def _hops(pairs: Iterable[tuple[Stop, Stop]], nodes: Nodes) -> tuple[Hop, ...]:
     )
 
 
-def _back_address(source: Stop, target: Stop, nodes: Nodes) -> str:
+def _back_address(source: FabricMember, target: FabricMember, nodes: Nodes) -> str:
     if not is_ipv4(target.address):
         return ""
     owned = [a for i in nodes[source.host].interfaces.values() if i.live for a in i.addresses]
@@ -132,7 +102,7 @@ def _back_address(source: Stop, target: Stop, nodes: Nodes) -> str:
     return own if own in near or not near else near[0]
 
 
-def _name(stops: Sequence[Stop], nodes: Nodes) -> str:
+def _name(stops: Sequence[FabricMember], nodes: Nodes) -> str:
     if all(is_loopback(stop.address) for stop in stops):
         return LOOPBACK_KIND
     networks = {
@@ -226,16 +196,3 @@ def _as_reached(
     distinct = len(set(addresses.values())) == len(addresses)
     if distinct and all(is_ipv4(a) and not is_loopback(a) for a in addresses.values()):
         yield "routed", [(rank, addresses[m.host]) for rank, m in enumerate(cluster.members)]
-
-
-def with_ports(fabric: Fabric, ports: Mapping[int, tuple[int, ...]]) -> Fabric:
-    """`ports` is by rank. The other ranks keep theirs."""
-    moved = {stop: replace(stop, ports=ports.get(stop.rank, stop.ports)) for stop in fabric.stops}
-    hops = [replace(h, source=moved[h.source], target=moved[h.target]) for h in fabric.hops]
-    return replace(fabric, stops=tuple(moved.values()), hops=tuple(hops))
-
-
-def pair_fabric(fabric: Fabric, hop: Hop) -> Fabric:
-    """The two ends of one hop as a ring of their own, over that link alone."""
-    stops = (replace(hop.source, address=hop.back_address), hop.target)
-    return replace(fabric, stops=stops, hops=())

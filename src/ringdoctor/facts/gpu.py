@@ -7,9 +7,10 @@ from ringdoctor.evidence import Capture
 from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.ranks import Activity, Rank
-from ringdoctor.parse import gpu
-from ringdoctor.parse.gpu import CanaryStage, Gauge
+from ringdoctor.knowledge.gpu import GPU_POISONED
+from ringdoctor.parse.gpu import SATURATED_PERCENT, CanaryStage, Gauge
 from ringdoctor.parse.log import parse_log
+from ringdoctor.sources.gpu import GPU_LOAD, GPU_POWER, GPU_TEST, GPU_TEST_NEIGHBOURS, GPU_USERS
 
 HEALTHY = "healthy"
 BUSY = "busy"
@@ -20,18 +21,18 @@ FAILED = "failed"
 NO_GPU = "none"
 UNKNOWN = "unknown"
 
-SATURATED_PERCENT = 90
 _SLOW_FIRST_S = 2.0
 
 
 @dataclass(frozen=True)
 class GpuState:
+    """`canary` is the capture of the GPU test, if it ran."""
+
     state: str
     gauge: Gauge
     canary: Capture | None = None
     # The MLX processes that live on the node.
     clients: tuple[Rank, ...] = ()
-    first_s: float = 0.0
 
     @property
     def saturated(self) -> bool:
@@ -53,35 +54,31 @@ class GpuState:
 
 
 def read_gauge(node: NodeFacts) -> Gauge:
-    host, captures = node.host, node.captures
-    if not node.is_mac:
-        return captures.read(host, "nvidia-smi", gpu.parse_nvidia_smi) or Gauge()
-    power = captures.read(host, "powermetrics", gpu.parse_powermetrics) or Gauge()
-    gauge = captures.read(host, "ioreg", gpu.parse_ioreg) or Gauge()
-    return replace(gauge, frequency_mhz=power.frequency_mhz, power_mw=power.power_mw)
+    gauge, power = node.read(GPU_LOAD) or Gauge(), node.read(GPU_POWER)
+    return (
+        replace(gauge, frequency_mhz=power.frequency_mhz, power_mw=power.power_mw)
+        if power
+        else gauge
+    )
 
 
 def find_gpu_state(node: NodeFacts, tenants: Mapping[Rank, Job]) -> GpuState:
     """`tenants` are the MLX processes that live on this node, each with its job."""
     clients, jobs = tuple(tenants), tenants.values()
-    canary = node.captures.get(node.host, "canary")
+    canary = node.captures.get(GPU_TEST)
     found = GpuState(UNKNOWN, read_gauge(node), canary, clients)
     if canary is None:
         if not node.gpu_kind and found.gauge.utilisation_percent is None:
             return replace(found, state=NO_GPU if node.has_mlx else UNKNOWN)
         wedged = any(job.is_stalled or job.doing(Activity.STOPPED) for job in jobs)
         return replace(found, state=(HELD if wedged else BUSY) if clients else UNKNOWN)
-    try:
-        stages = gpu.parse_canary(canary.text)
-    except ValueError:
-        return found
-    first = stages.get("gpu")
-    return replace(found, state=_judge(node, found, stages), first_s=first.seconds if first else 0)
+    stages = node.read(GPU_TEST)
+    return found if stages is None else replace(found, state=_judge(node, found, stages))
 
 
 def _judge(node: NodeFacts, found: GpuState, stages: dict[str, CanaryStage]) -> str:
     assert found.canary
-    if parse_log(found.canary.error).has("gpu-poisoned"):
+    if parse_log(found.canary.error).tells_of(GPU_POISONED):
         return POISONED
     if "gpu-again" in stages:
         if not all(stage.right for stage in stages.values()):
@@ -92,7 +89,5 @@ def _judge(node: NodeFacts, found: GpuState, stages: dict[str, CanaryStage]) -> 
         return UNKNOWN
     if found.canary.status is not None:
         return FAILED
-    others = node.captures.read(node.host, "gpu-clients", gpu.parse_gpu_clients)
-    # A hung canary is the GPU's fault only if nothing alive could be holding it.
-    alive = node.captures.get(node.host, "canary-clients")
-    return HELD if others or (alive and alive.text) else POISONED
+    # A hung test is the GPU's fault only if nothing alive could be holding it.
+    return HELD if node.read(GPU_USERS) or node.read(GPU_TEST_NEIGHBOURS) else POISONED

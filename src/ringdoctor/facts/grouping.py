@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
+from ringdoctor.backends import NO_BACKEND
 from ringdoctor.cluster.model import Cluster, is_loopback
-from ringdoctor.facts.identity import infer_sides, socket_key
-from ringdoctor.facts.jobs import Job, Surroundings
+from ringdoctor.facts.jobs import ClusterContext, Job
 from ringdoctor.facts.ranks import LEFT, RIGHT, Rank
+from ringdoctor.facts.sides import socket_key, with_inferred_sides
 
 
-def group_into_jobs(ranks: Sequence[Rank], around: Surroundings) -> list[Job]:
-    infer_sides(ranks)
+def group_into_jobs(ranks: Sequence[Rank], context: ClusterContext) -> list[Job]:
+    ranks = with_inferred_sides(ranks)
     groups: list[list[Rank]] = []
     taken: list[set[int | None]] = []
     # Newest first, so that a new job's ranks find each other before a stale one's.
@@ -29,13 +31,14 @@ def group_into_jobs(ranks: Sequence[Rank], around: Surroundings) -> list[Job]:
         else:
             groups.append(part)
             taken.append(numbers)
-    for group in groups:
-        _number_by_position(group, around.cluster)
-        waits_are_visible = any(rank.awaited_futures for rank in group)
-        for rank in group:
-            rank.waits_are_visible = waits_are_visible
-        group.sort(key=lambda rank: (rank.number is None, rank.number, rank.host))
-    return [Job(group, around) for group in groups]
+    return [Job(_as_members(group, context.cluster), context) for group in groups]
+
+
+def _as_members(group: list[Rank], cluster: Cluster | None) -> tuple[Rank, ...]:
+    """With what only the whole group tells of each, in the order of their numbers."""
+    visible = any(rank.awaited_futures for rank in group)
+    ranks = [replace(rank, waits_are_visible=visible) for rank in _numbered(group, cluster)]
+    return tuple(sorted(ranks, key=lambda rank: (rank.number is None, rank.number, rank.host)))
 
 
 def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
@@ -64,7 +67,7 @@ def _connected(ranks: Sequence[Rank]) -> list[list[Rank]]:
 
 def _same_job(one: Rank, other: Rank) -> bool:
     """Loose enough to hold ranks whose hostfiles disagree, which is a fault to be found."""
-    if not one.backend or (one.backend, one.is_exo) != (other.backend, other.is_exo):
+    if one.backend is NO_BACKEND or (one.backend, one.is_exo) != (other.backend, other.is_exo):
         return False
     if one.ring is None or other.ring is None:
         sizes = {one.size, other.size} - {None}
@@ -79,14 +82,13 @@ def _same_job(one: Rank, other: Rank) -> bool:
 
 
 def _coordinator(rank: Rank) -> tuple[str | None, ...]:
-    names = ("MLX_JACCL_COORDINATOR", "JACCL_COORDINATOR", "NCCL_HOST_IP", "NCCL_PORT")
-    return tuple(map(rank.process.env.get, names))
+    return tuple(map(rank.process.env.get, rank.backend.coordinator_variables))
 
 
-def _number_by_position(group: list[Rank], cluster: Cluster | None) -> None:
+def _numbered(group: list[Rank], cluster: Cluster | None) -> list[Rank]:
     """Ranks that told us nothing are numbered by their ports, or by the user's hostfile."""
     if any(rank.number is not None for rank in group):
-        return
+        return group
     ports = {
         rank: min(
             (local.port for (local, _), s in rank.inferred_sides.items() if s == LEFT), default=0
@@ -97,9 +99,13 @@ def _number_by_position(group: list[Rank], cluster: Cluster | None) -> None:
     hosts = [member.host for member in cluster.members] if cluster and cluster.origin else []
     distinct = set(ports.values())
     if len(group) > 1 and len(distinct) == len(group) and distinct <= dialled:
-        for number, rank in enumerate(sorted(group, key=ports.__getitem__)):
-            rank.number, rank.size = number, len(group)
-    elif hosts and len(set(hosts)) == len(hosts):
-        for rank in group:
-            if rank.inferred_sides and not rank.is_exo and rank.host in hosts:
-                rank.number, rank.size = hosts.index(rank.host), len(hosts)
+        ordered = sorted(group, key=ports.__getitem__)
+        return [replace(rank, number=n, size=len(group)) for n, rank in enumerate(ordered)]
+    if len(set(hosts)) < len(hosts):
+        return group
+    return [
+        replace(rank, number=hosts.index(rank.host), size=len(hosts))
+        if rank.inferred_sides and not rank.is_exo and rank.host in hosts
+        else rank
+        for rank in group
+    ]

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
+from ringdoctor.backends.backend import Backend
 from ringdoctor.cluster.model import Cluster, Endpoint, is_loopback
 from ringdoctor.environment import PROBE_RING
 from ringdoctor.evidence import NO_HOST
-from ringdoctor.facts.examination import Examination
-from ringdoctor.facts.identity import SocketKey, socket_key
+from ringdoctor.facts.examination import DiagnoseSettings
 from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, End, Rank
+from ringdoctor.facts.sides import SocketKey, socket_key
 from ringdoctor.parse.sockets import ESTABLISHED, Socket
 
 # Ranks that wait this long with nothing moving are stalled, not merely between messages.
@@ -36,16 +37,16 @@ class Absent:
         return f"rank {self.number}" + (f" on {place}" if place else "")
 
 
-@dataclass
-class Surroundings:
+@dataclass(frozen=True)
+class ClusterContext:
     """What the nodes know beyond their MLX processes."""
 
     cluster: Cluster | None
     host_of_address: Mapping[str, str]
     # Each searched node's newest socket table.
     tables: Mapping[str, Sequence[Socket]]
-    growing_logs: set[tuple[str, str]]
-    terms: Examination
+    growing_logs: frozenset[tuple[str, str]]
+    settings: DiagnoseSettings
 
     @cached_property
     def sockets(self) -> dict[SocketKey, Socket]:
@@ -56,15 +57,16 @@ class Surroundings:
         }
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Job:
-    ranks: list[Rank]
-    around: Surroundings
-    _owners: dict[SocketKey, tuple[Rank, Socket]] = field(init=False)
-    _doing: dict[tuple[Activity, ...], list[Rank]] = field(init=False, default_factory=dict)
+    """The ranks of one group that are in view."""
 
-    def __post_init__(self) -> None:
-        self._owners = {
+    ranks: Sequence[Rank]
+    context: ClusterContext
+
+    @cached_property
+    def _owners(self) -> Mapping[SocketKey, tuple[Rank, Socket]]:
+        return {
             socket_key(rank.host, end.socket.local, end.socket.peer): (rank, end.socket)
             for rank in self.ranks
             for end in rank.ends
@@ -84,10 +86,10 @@ class Job:
 
     @property
     def known_stall_s(self) -> float:
-        return self.around.terms.known_stall_s
+        return self.context.settings.known_stall_s
 
     @property
-    def backend(self) -> str:
+    def backend(self) -> Backend:
         return self.ranks[0].backend
 
     @property
@@ -107,15 +109,12 @@ class Job:
     @property
     def first_port(self) -> int | None:
         """Where rank 0 listens, as far as that is known."""
-        env = self.ranks[0].process.env
-        port = env.get("MLX_JACCL_COORDINATOR", env.get("NCCL_PORT", "")).rpartition(":")[2]
-        known = int(port) if port.isdecimal() and len(port) < 6 else None
-        return self.entries[0][0].port if self.entries.get(0) else known
+        if self.entries.get(0):
+            return self.entries[0][0].port
+        return self.backend.coordinator_port(self.ranks[0].process.env)
 
     def doing(self, *activities: Activity) -> list[Rank]:
-        if activities not in self._doing:
-            self._doing[activities] = [rank for rank in self.live if rank.activity in activities]
-        return self._doing[activities]
+        return [rank for rank in self.live if rank.activity in activities]
 
     def peer(self, rank: Rank, end: End) -> Rank | None:
         found = self._owners.get(socket_key(rank.host, end.socket.peer, end.socket.local))
@@ -123,7 +122,7 @@ class Job:
 
     def far_socket(self, rank: Rank, end: End) -> Socket | None:
         key = socket_key(rank.host, end.socket.peer, end.socket.local)
-        return self._owners[key][1] if key in self._owners else self.around.sockets.get(key)
+        return self._owners[key][1] if key in self._owners else self.context.sockets.get(key)
 
     @cached_property
     def entries(self) -> dict[int, tuple[Endpoint, ...]]:
@@ -156,7 +155,7 @@ class Job:
             if number not in self.by_number:
                 address = "".join(e.address for e in self.entries.get(number, ())[:1])
                 host = hosts.get(number) or self._host_of(number, address)
-                searched = host in self.around.tables and (number in hosts or number not in hidden)
+                searched = host in self.context.tables and (number in hosts or number not in hidden)
                 missing.append(Absent(number, host, address, searched))
         return missing
 
@@ -165,16 +164,21 @@ class Job:
         """The absent ranks that are known not to be running."""
         return [absent for absent in self.absent if absent.searched]
 
+    @property
+    def is_running(self) -> bool:
+        """Whether it moves, with no rank dead or stopped."""
+        return self.moved and not (self.gone or self.doing(Activity.STOPPED))
+
     def _host_of(self, number: int, address: str) -> str:
         if address:
-            owner = self.around.host_of_address.get(address, "")
+            owner = self.context.host_of_address.get(address, "")
             return self.ranks[0].host if is_loopback(address) else owner
         return self._hosts_in_order[number] if self._hosts_in_order else ""
 
     @cached_property
     def _hosts_in_order(self) -> list[str]:
         """The user's hosts, if the ranks in view sit where that list puts them."""
-        cluster = self.around.cluster
+        cluster = self.context.cluster
         hosts = [member.host for member in cluster.members] if cluster else []
         if len(hosts) != self.size:
             return []
@@ -209,11 +213,11 @@ class Job:
 
     @cached_property
     def moved(self) -> bool:
-        if self.backend == "ring":
+        if self.backend.has_socket_ring:
             return any(rank.moved for rank in self.live)
         # RDMA and NCCL traffic passes no counter of ours, so only a log can show progress.
         logs = {(NO_HOST, ""), *((rank.host, str(rank.process.pid)) for rank in self.live)}
-        return not logs.isdisjoint(self.around.growing_logs)
+        return not logs.isdisjoint(self.context.growing_logs)
 
     @cached_property
     def quiet_s(self) -> float | None:
@@ -221,8 +225,8 @@ class Job:
         if self.known_stall_s:
             return self.known_stall_s
         ages = [rank.quiet_s for rank in self.live if rank.ends]
-        if self.backend != "ring":
-            return self.around.terms.log_quiet_s
+        if not self.backend.has_socket_ring:
+            return self.context.settings.log_quiet_s
         if not ages or None in ages:
             return None
         return min(age for age in ages if age is not None)
@@ -231,7 +235,7 @@ class Job:
     def seen_s(self) -> float:
         """How long we ourselves have seen it as it is now."""
         timed = [rank for rank in self.live if rank.readings]
-        calm_s = self.around.terms.calm_s
+        calm_s = self.context.settings.calm_s
         return min(
             (
                 r.readings[-1].time_s - max(r.readings[r.frozen_since].time_s, calm_s or 0)
@@ -248,18 +252,18 @@ class Job:
         if self.is_joining:
             # A rank may have loaded for long and only just begun to join, so that must be seen.
             age_s = min(rank.process.age_s for rank in self.live)
-            unseen = self.seen_s >= STALL_PROOF_S and self.around.terms.calm_s is None
+            unseen = self.seen_s >= STALL_PROOF_S and self.context.settings.calm_s is None
             return self.seen_s + age_s * unseen
         polled = [t.runnable_s or math.inf for rank in self.live for t in rank.polling_threads]
         return min(self.quiet_s or 0.0, max(polled, default=math.inf), self._since_calm_s)
 
     @property
     def _since_calm_s(self) -> float:
-        calm_s = self.around.terms.calm_s
+        calm_s = self.context.settings.calm_s
         now_s = max((rank.readings[-1].time_s for rank in self.live if rank.readings), default=0.0)
         return math.inf if calm_s is None else max(now_s - calm_s, 0.0)
 
-    @property
+    @cached_property
     def is_stalled(self) -> bool:
         proven = self.stall_s >= STALL_PROOF_S or bool(self.known_stall_s)
         return proven and not self.moved and bool(self.doing(*BLOCKED) or self.is_joining)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from ringdoctor.backends.fabric import Hop
 from ringdoctor.cluster.model import Endpoint
-from ringdoctor.facts.captures import Captures
-from ringdoctor.facts.fabrics import Hop, Nodes
+from ringdoctor.facts.fabrics import Nodes
 from ringdoctor.knowledge.errnos import NO_ROUTE
 from ringdoctor.parse.interfaces import KINDS, UNKNOWN, Interface
-from ringdoctor.parse.probes import Dial, parse_dial
+from ringdoctor.parse.probes import Dial
+from ringdoctor.sources.network import DIAL, LISTEN_ERROR
 
 OK = "ok"
 UNTRIED = "untried"
@@ -22,6 +23,8 @@ STRANGER = "answered by a stranger"
 
 @dataclass(frozen=True)
 class Link:
+    """A hop, and how it went."""
+
     hop: Hop
     # The first endpoint that failed, else the first.
     endpoint: Endpoint
@@ -37,19 +40,18 @@ class Link:
         return max(kinds, key=KINDS.index, default=UNKNOWN)
 
 
-def find_link(hop: Hop, nodes: Nodes, captures: Captures) -> Link:
-    tries = [(e, *_attempt(hop, e, captures)) for e in hop.target.endpoints]
+def find_link(hop: Hop, nodes: Nodes) -> Link:
+    tries = [(e, *_attempt(hop, e, nodes)) for e in hop.target.endpoints]
     endpoint, state, dial = next((t for t in tries if t[1] != OK), tries[0])
     out = nodes[hop.source.host].route(hop.target.address)
     return Link(hop, endpoint, state, dial, out, nodes[hop.target.host].route(hop.back_address))
 
 
-def _attempt(hop: Hop, endpoint: Endpoint, captures: Captures) -> tuple[str, Dial | None]:
-    listen = captures.get(hop.target.host, "listen", str(endpoint))
-    if listen and listen.status is None:
+def _attempt(hop: Hop, endpoint: Endpoint, nodes: Nodes) -> tuple[str, Dial | None]:
+    if errno := nodes[hop.target.host].read(LISTEN_ERROR, str(endpoint)):
         states = {"EADDRNOTAVAIL": NO_ADDRESS, "EADDRINUSE": TAKEN, "EACCES": TAKEN}
-        return states.get(listen.error, UNTRIED), None
-    dial = captures.read(hop.source.host, "dial", parse_dial, hop.dial_key(endpoint))
+        return states.get(errno, UNTRIED), None
+    dial = nodes[hop.source.host].read(DIAL, hop.dial_key(endpoint))
     return (_state(dial) if dial else UNTRIED), dial
 
 

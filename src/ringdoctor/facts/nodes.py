@@ -1,80 +1,111 @@
 """What is known of one node, whatever its OS."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from ringdoctor.cluster.hostfile import is_ipv4
 from ringdoctor.cluster.model import is_loopback
 from ringdoctor.environment import assignments
 from ringdoctor.evidence import Capture
-from ringdoctor.facts.captures import Captures
-from ringdoctor.parse import interfaces, routes, sockets, system, thunderbolt
 from ringdoctor.parse.interfaces import Interface
-from ringdoctor.parse.mlx_info import MlxInfo, parse_mlx_info
+from ringdoctor.parse.mlx_info import MlxInfo
+from ringdoctor.parse.processes import Process
+from ringdoctor.parse.system import Greeting, Memory
+from ringdoctor.parse.thunderbolt import Receptacle
+from ringdoctor.platforms import platform_named
+from ringdoctor.platforms.platform import NodeReading, Platform
+from ringdoctor.sources.captures import NodeCaptures
+from ringdoctor.sources.network import (
+    HARDWARE_PORTS,
+    INTERFACES,
+    LISTEN_ERROR,
+    RESOLVED_NAME,
+    ROUTE,
+    THUNDERBOLT_PORTS,
+)
+from ringdoctor.sources.processes import PROCESSES
+from ringdoctor.sources.source import Source
+from ringdoctor.sources.system import (
+    CONNECTION,
+    LOADED_MLX_VERSION,
+    MEMORY,
+    MLX,
+    MODEL,
+    OS_VERSION,
+    REACHED,
+    UNAME,
+)
+from ringdoctor.sources.threads import THREADS
+
+Value = TypeVar("Value")
 
 
+@dataclass(frozen=True, eq=False)
 class NodeFacts:
-    def __init__(self, host: str, captures: Captures) -> None:
-        self.host = host
-        self.captures = captures
-        connections = captures.all("connection", host)
-        # The newest counts: `watch` reconnects.
-        failed = connections and connections[-1].status is None
-        self.failure: Capture | None = connections[-1] if failed else None
-        self.greeting = captures.read(host, "connection", system.parse_greeting, "reached")
-        uname = captures.get(host, "uname")
-        self.uname = uname.text.strip() if uname else ""
-        self.os = system.parse_os(self.uname)
-        self.is_mac = self.os == "macos"
+    captures: NodeCaptures
+    # The `K=V` pairs that the job's launcher adds to every rank's environment.
+    launcher_env: tuple[str, ...] = ()
+
+    def read(self, source: Source[Value], key: str = "") -> Value | None:
+        """None if it was not collected, failed or does not parse."""
+        return self.captures.read(source, key)
+
+    @property
+    def host(self) -> str:
+        return self.captures.host
+
+    @property
+    def os(self) -> str:
+        return self.captures.os
+
+    @cached_property
+    def platform(self) -> Platform:
+        return platform_named(self.os)
+
+    @cached_property
+    def failure(self) -> Capture | None:
+        """Why it is out of reach. The newest connection counts, since `watch` reconnects."""
+        connections = self.captures.all(CONNECTION)
+        return connections[-1] if connections and connections[-1].status is None else None
+
+    @cached_property
+    def greeting(self) -> Greeting | None:
+        return self.read(CONNECTION, REACHED)
 
     @property
     def reached(self) -> bool:
         return self.greeting is not None and self.failure is None
 
-    @cached_property
+    @property
     def os_version(self) -> str:
-        if self.is_mac:
-            return self.captures.read(self.host, "sw_vers", system.parse_sw_vers) or ""
-        return "".join(self.uname.split()[1:2]) if self.os else ""
+        return self.read(OS_VERSION) or ""
 
-    @cached_property
+    @property
     def hardware(self) -> str:
-        values = self.captures.read(self.host, "sysctl", system.parse_sysctl) or {}
-        names = [values.get("machdep.cpu.brand_string"), values.get("hw.model")]
-        return " ".join(filter(None, names)) or "".join(self.uname.split()[2:3])
+        return self.read(MODEL) or "".join((self.read(UNAME) or [])[2:3])
+
+    @property
+    def memory(self) -> Memory | None:
+        return self.read(MEMORY)
 
     @cached_property
-    def memory(self) -> system.Memory | None:
-        if self.is_mac:
-            return self.captures.read(self.host, "sysctl", system.parse_mac_memory)
-        return self.captures.read_files(self.host, "meminfo", system.parse_linux_memory)
-
-    @cached_property
-    def job_env(self) -> dict[str, str]:
+    def job_env(self) -> Mapping[str, str]:
         """What a rank that mlx.launch starts here would see."""
-        cluster = self.captures.evidence.cluster
-        login = self.greeting.env if self.greeting else {}
-        return {**login, **assignments(cluster.envs if cluster else ())}
+        return {**(self.greeting.env if self.greeting else {}), **assignments(self.launcher_env)}
+
+    @property
+    def hardware_ports(self) -> Mapping[str, str]:
+        return self.read(HARDWARE_PORTS) or {}
 
     @cached_property
-    def hardware_ports(self) -> dict[str, str]:
-        return self.captures.read(self.host, "networksetup", interfaces.parse_hardware_ports) or {}
-
-    @cached_property
-    def interfaces(self) -> dict[str, Interface]:
+    def interfaces(self) -> Mapping[str, Interface]:
         """Empty if unknown: every machine has at least its loopback."""
-        if self.is_mac:
-            found = self.captures.read(
-                self.host, "ifconfig", lambda t: interfaces.parse_ifconfig(t, self.hardware_ports)
-            )
-        else:
-            sysfs = self.captures.read_files(self.host, "sysfs-net", dict)
-            found = self.captures.read(
-                self.host, "ip-addr", lambda text: interfaces.parse_ip_addr(text, sysfs)
-            )
-        return {interface.name: interface for interface in found or ()}
+        return {interface.name: interface for interface in self.read(INTERFACES) or ()}
 
     @cached_property
-    def owners(self) -> dict[str, Interface]:
+    def owners(self) -> Mapping[str, Interface]:
         """The interface of each address. A live one wins."""
         ordered = sorted(self.interfaces.values(), key=lambda interface: interface.live)
         return {str(a.ip): interface for interface in ordered for a in interface.addresses}
@@ -86,56 +117,36 @@ class NodeFacts:
         return hostname, frozenset(i.mac for i in self.interfaces.values() if i.addresses)
 
     def resolve(self, name: str) -> str:
-        found = self.captures.get(self.host, "resolve", name)
-        return found.text if found and is_ipv4(found.text) else name
+        address = self.read(RESOLVED_NAME, name)
+        return address if address and is_ipv4(address) else name
 
     def lacks(self, address: str) -> bool:
         """Whether it is known not to have the address."""
-        listens = (
-            c for c in self.captures.all("listen", self.host) if c.key.startswith(f"{address}:")
-        )
+        listens = (c for c in self.captures.all(LISTEN_ERROR) if c.key.startswith(f"{address}:"))
         if any(capture.error == "EADDRNOTAVAIL" for capture in listens):
             return True
         return bool(self.interfaces) and address not in self.owners and not is_loopback(address)
 
     def route(self, address: str) -> Interface | None:
-        if self.is_mac:
-            name = self.captures.read(self.host, "route", routes.parse_route_get, address)
-        else:
-            name = self.captures.read(self.host, "ip-route", routes.parse_ip_route, address)
-        return self.interfaces.get(name or "")
+        return self.interfaces.get(self.read(ROUTE, address) or "")
 
-    @cached_property
-    def neighbours(self) -> list[routes.Neighbour]:
-        if self.is_mac:
-            return self.captures.read(self.host, "arp", routes.parse_arp) or []
-        return self.captures.read(self.host, "ip-neigh", routes.parse_ip_neigh) or []
+    def bridge_of(self, port: str) -> str:
+        """The live bridge that the port belongs to, if any."""
+        return next((i.name for i in self.interfaces.values() if i.live and port in i.members), "")
 
-    @cached_property
-    def listeners(self) -> list[sockets.Socket]:
-        if self.is_mac:
-            return self.captures.read(self.host, "lsof-listen", sockets.parse_lsof_sockets) or []
-        return self.captures.read(self.host, "ss-listen", sockets.parse_ss) or []
-
-    @cached_property
-    def receptacles(self) -> list[thunderbolt.Receptacle]:
-        return self.captures.read(self.host, "thunderbolt", thunderbolt.parse_thunderbolt) or []
+    @property
+    def receptacles(self) -> Sequence[Receptacle]:
+        return self.read(THUNDERBOLT_PORTS) or ()
 
     @cached_property
     def mlx(self) -> MlxInfo | None:
         """What the last interpreter tried has: the search stops at the first with MLX."""
-        attempts = self.captures.all("mlx", self.host)
-        try:
-            return parse_mlx_info(attempts[-1].text) if attempts else None
-        except (ValueError, RecursionError):
-            return None
+        return self.captures.latest(MLX)
 
-    @cached_property
+    @property
     def mlx_version(self) -> str:
         """Of the ranks that run here, else of the interpreter that was found."""
-        header = self.captures.get(self.host, "mlx-release")
-        loaded = ".".join("".join(header.files.values()).split()) if header else ""
-        return loaded or (self.mlx.version if self.mlx else "")
+        return self.read(LOADED_MLX_VERSION) or (self.mlx.version if self.mlx else "")
 
     @property
     def has_mlx(self) -> bool:
@@ -144,3 +155,19 @@ class NodeFacts:
     @property
     def gpu_kind(self) -> str:
         return self.mlx.gpu if self.mlx else ""
+
+    @property
+    def processes(self) -> Sequence[Process] | None:
+        """None if they could not be listed."""
+        return self.read(PROCESSES)
+
+    @cached_property
+    def readings(self) -> Sequence[NodeReading]:
+        """Those that were taken since the processes were listed."""
+        listing = self.captures.get(PROCESSES)
+        taken = (
+            self.platform.reading(self.captures, threads, self.processes or ())
+            for threads in self.captures.all(THREADS)
+            if listing and threads.time_s >= listing.time_s
+        )
+        return tuple(filter(None, taken))

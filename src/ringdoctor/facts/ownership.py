@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 from ringdoctor.evidence import Capture
-from ringdoctor.facts.captures import Captures
-from ringdoctor.facts.identity import socket_key
 from ringdoctor.facts.ranks import Rank
-
-_SOURCE = "own-ranks"
+from ringdoctor.facts.sides import socket_key
+from ringdoctor.sources.captures import Captures
+from ringdoctor.sources.processes import OWN_RANKS
 
 
 def ownership_capture(host: str, pids: Sequence[int]) -> Capture:
-    return Capture(host, _SOURCE, text=" ".join(map(str, sorted(pids))))
+    return Capture(host, OWN_RANKS.name(), text=" ".join(map(str, sorted(pids))))
 
 
 def find_own(ranks: Sequence[Rank], captures: Captures) -> list[Rank]:
     """Those that the command is known to have started."""
-    pids = {capture.host: capture.text.split() for capture in captures.all(_SOURCE)}
+    pids = {capture.host: capture.text.split() for capture in captures.all(OWN_RANKS)}
     return [rank for rank in ranks if str(rank.process.pid) in pids.get(rank.host, ())]
 
 

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from statistics import mean
 
-from ringdoctor.evidence import NO_HOST
-from ringdoctor.facts.captures import Captures
-from ringdoctor.parse.probes import ProbeRun, RankOutput, parse_probe_run, parse_rank_output
+from ringdoctor.parse.probes import (
+    Outcome,
+    ProbeRun,
+    RankOutput,
+)
 from ringdoctor.report.model import SizeResult
+from ringdoctor.sources.captures import Captures
+from ringdoctor.sources.probes import PROBE_OUTPUT, PROBE_RUN
 
 # Equal fabrics on a loaded machine have been measured up to about twice apart.
 SLOW_RATIO = 3.0
@@ -14,6 +18,8 @@ SLOW_RATIO = 3.0
 
 @dataclass(frozen=True)
 class Probe:
+    """One run. Each tuple has an item for each of its ranks."""
+
     run: ProbeRun
     outputs: tuple[RankOutput, ...]
     stderrs: tuple[str, ...]
@@ -25,7 +31,7 @@ class Probe:
 
     @property
     def passed(self) -> bool:
-        return self.run.outcome == "done" and not self.wrong
+        return self.run.outcome is Outcome.DONE and not self.wrong
 
     @property
     def steps(self) -> int:
@@ -57,21 +63,25 @@ class Probe:
 
 
 def find_probes(captures: Captures) -> list[Probe]:
-    probes = []
-    for plan in captures.all("probe-run"):
-        run = captures.read(NO_HOST, "probe-run", parse_probe_run, plan.key)
-        if run is None or not 2 <= len(run.hosts) == len(run.ranks):
-            continue
-        found = [captures.get(host, "probe", f"{plan.key}/{n}") for n, host in enumerate(run.hosts)]
-        probes.append(
-            Probe(
-                run,
-                outputs=tuple(parse_rank_output(c.text if c else "") for c in found),
-                stderrs=tuple(c.error if c else "" for c in found),
-                statuses=tuple(c.status if c else None for c in found),
-            )
-        )
-    return probes
+    runs = {c.key: captures.run.value(PROBE_RUN, c) for c in captures.run.all(PROBE_RUN)}
+    return [
+        _probe(key, run, captures)
+        for key, run in runs.items()
+        if run and 2 <= len(run.hosts) == len(run.ranks)
+    ]
+
+
+def _probe(key: str, run: ProbeRun, captures: Captures) -> Probe:
+    places = [(captures.on(host), f"{key}/{index}") for index, host in enumerate(run.hosts)]
+    found = [node.get(PROBE_OUTPUT, place) for node, place in places]
+    return Probe(
+        run,
+        outputs=tuple(
+            node.read(PROBE_OUTPUT, place) or RankOutput({}, {}) for node, place in places
+        ),
+        stderrs=tuple(capture.error if capture else "" for capture in found),
+        statuses=tuple(capture.status if capture else None for capture in found),
+    )
 
 
 def slowdown(slow: Probe, fast: Probe) -> tuple[float, SizeResult, SizeResult] | None:

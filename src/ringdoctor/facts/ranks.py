@@ -1,16 +1,19 @@
 """One rank: its place in the ring, its ring sockets, and what it is doing."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from itertools import pairwise
 
+from ringdoctor.backends import NO_BACKEND
+from ringdoctor.backends.backend import Backend
 from ringdoctor.cluster.model import Endpoint, Ring
-from ringdoctor.facts.processes import Reading
 from ringdoctor.knowledge.frames import JOINING, Doing
 from ringdoctor.parse.processes import Process, Thread
 from ringdoctor.parse.sockets import CLOSED, ESTABLISHED, LISTEN, SYN_SENT, Socket
 from ringdoctor.parse.stacks import Dump
+from ringdoctor.platforms.platform import Reading
 
 LEFT = "left"
 RIGHT = "right"
@@ -24,6 +27,8 @@ _CONSTANT_SHARE = 0.95
 
 
 class Activity(str, Enum):
+    """What a rank as a whole does. `Doing` is what one of its threads does."""
+
     WORKING = "working"
     WAITING = "waiting"
     JOINING = "joining"
@@ -46,25 +51,31 @@ class End:
     socket: Socket
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Rank:
+    """One MLX process, over the readings that were taken of it."""
+
     host: str
     process: Process
-    readings: list[Reading]
+    readings: Sequence[Reading]
     # On the controller's clock.
     started_s: float
     number: int | None = None
     size: int | None = None
     ring: Ring | None = None
-    backend: str = "ring"
+    backend: Backend = NO_BACKEND
     fast_synch: bool | None = None
     is_exo: bool = False
     # Sides worked out from the sockets themselves, where no hostfile could be read.
-    inferred_sides: dict[tuple[Endpoint, Endpoint], str] = field(default_factory=dict)
+    inferred_sides: Mapping[tuple[Endpoint, Endpoint], str] = field(default_factory=dict)
     dump: Dump | None = None
     python_line: str = ""
     # Whether some rank of its job is seen to await a socket worker, so that this one would be too.
     waits_are_visible: bool = False
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.host, self.process.pid
 
     @property
     def label(self) -> str:
@@ -250,18 +261,23 @@ class Rank:
             return Activity.GPU_WAIT
         if self._running:
             return Activity.COMPUTING
-        if self.awaited_futures and self.backend == "ring" and self.ends:
+        if self.awaited_futures and self.backend.has_socket_ring and self.ends:
             return Activity.ABANDONED
         return Activity.IDLE
 
     def _activity_by_stacks(self, dump: Dump) -> Activity:
-        if self.backend == "ring" and dump.is_mlx and dump.workers < len(self.ends) and dump.call:
+        if (
+            self.backend.has_socket_ring
+            and dump.is_mlx
+            and dump.workers < len(self.ends)
+            and dump.call
+        ):
             return Activity.ABANDONED
         if self._stays(Doing.FENCE_SPIN) and not dump.polling_workers:
             return Activity.FENCE
-        if dump.polling_workers or self._stays(Doing.JACCL_POLL):
+        if dump.polling_workers or any(map(self._stays, self.backend.wait_frames)):
             return Activity.WAITING
-        if self.backend == "ring" and dump.call:
+        if self.backend.has_socket_ring and dump.call:
             return Activity.ABANDONED if not self._running else Activity.WAITING
         if dump.find(Doing.STREAM_BUSY):
             return Activity.COMPUTING

@@ -15,18 +15,22 @@ from ringdoctor.parse.stacks import Dump, parse_dumps
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|r)[-_. ]?(\d{1,5})(?!\d)")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Text:
+    """A log, a stack dump or a crash report. Which one is told by its content."""
+
     name: str
     content: str
     # Who wrote it, as far as that is known.
     host: str = ""
     rank: int | None = None
     system: str = ""
+    # The parsed content, if the maker has it: a large log is slow to parse.
+    parsed: Log | None = None
 
     @cached_property
     def log(self) -> Log:
-        return parse_log(self.content, self.system)
+        return self.parsed or parse_log(self.content, self.system)
 
     @cached_property
     def crash(self) -> Crash | None:
@@ -39,23 +43,23 @@ class Text:
 
 
 def file_text(name: str, content: str, hosts: list[str]) -> Text:
+    log = parse_log(content)
+    rank = _writer(os.path.basename(name), log, hosts)
+    host = hosts[rank] if rank is not None and rank < len(hosts) else ""
+    return Text(name, content, host, rank, parsed=log)
+
+
+def _writer(name: str, log: Log, hosts: list[str]) -> int | None:
     """A file called `rank2.log`, or after one of the hosts, is taken as that rank's."""
-    text = Text(name, content)
-    base = os.path.basename(name)
-    numbered = _RANK_IN_NAME.search(base)
-    stem = base.rpartition(".")[0] or base
-    placed = {placement.rank for placement in text.log.placements}
+    placed = {placement.rank for placement in log.placements}
     if len(placed) == 1:
-        text.rank = placed.pop()
-    elif any(exit.rank is not None for exit in text.log.exits):
-        return text
-    elif numbered:
-        text.rank = int(numbered[1])
-    elif hosts.count(stem) == 1:
-        text.rank = hosts.index(stem)
-    if text.rank is not None and text.rank < len(hosts):
-        text.host = hosts[text.rank]
-    return text
+        return placed.pop()
+    if any(exit.rank is not None for exit in log.exits):
+        return None
+    if numbered := _RANK_IN_NAME.search(name):
+        return int(numbered[1])
+    stem = name.rpartition(".")[0] or name
+    return hosts.index(stem) if hosts.count(stem) == 1 else None
 
 
 def cluster_of_ring_file(content: str, name: str) -> Cluster | None:

@@ -8,8 +8,13 @@ import re
 from enum import Enum
 from functools import lru_cache
 
+from ringdoctor.knowledge.gpu import GPU_WATCHDOG
+from ringdoctor.knowledge.jaccl import JACCL_DRIVER_CRASH, JACCL_NO_DEVICE
+
 
 class Doing(str, Enum):
+    """What one thread is doing. Reports show the values."""
+
     FENCE_SPIN = "spinning in Fence::wait"
     FENCE_SLOW = "waiting for the GPU in a fence"
     CUDA_WAIT = "waiting for a CUDA event"
@@ -71,10 +76,10 @@ _JACCL_CALL = re.compile(r"jaccl::(?:Mesh|Ring)\w+::(all_reduce|all_gather|send|
 
 # Frames that mean a cause when the process crashed in them.
 CRASH_FRAMES = (
-    ("jaccl-no-device", re.compile(r"ibv_reg_mr|register_to_protection_domain")),
-    ("jaccl-driver-crash", re.compile(r"tbt_post_(?:recv|send)|jaccl::(?:Mesh|Ring)Impl::")),
+    (JACCL_NO_DEVICE, re.compile(r"ibv_reg_mr|register_to_protection_domain")),
+    (JACCL_DRIVER_CRASH, re.compile(r"tbt_post_(?:recv|send)|jaccl::(?:Mesh|Ring)Impl::")),
     # metal/eval.cpp up to 0.31.2. The reason went to stderr only.
-    ("gpu-watchdog", re.compile(r"gpu::check_error")),
+    (GPU_WATCHDOG, re.compile(r"gpu::check_error")),
 )
 
 

@@ -8,6 +8,47 @@ import re
 from dataclasses import dataclass, field
 
 from ringdoctor.knowledge.errnos import NO_ROUTE
+from ringdoctor.knowledge.gpu import (
+    GPU_KERNEL_PANIC,
+    GPU_OUT_OF_MEMORY,
+    GPU_POISONED,
+    GPU_WATCHDOG,
+    METAL_RESOURCE_LIMIT,
+)
+from ringdoctor.knowledge.jaccl import (
+    JACCL_CONNECT_FAILED,
+    JACCL_NO_DEVICE,
+    JACCL_PEER_LOST,
+    JACCL_POST_FAILED,
+    JACCL_PROTECTION_DOMAIN,
+    JACCL_RTR_FAILED,
+    NCCL_FAILED,
+)
+from ringdoctor.knowledge.kind import Kind
+from ringdoctor.knowledge.ring import (
+    COLLECTIVE_MISMATCH,
+    RANK_STARTUP_FAILED,
+    RING_ABANDONED_PROMISES,
+    RING_BIND_FAILED,
+    RING_CONNECT_REFUSED,
+    RING_CONNECT_TIMEOUT,
+    RING_CONNECTION_RESET,
+    RING_EFAULT,
+    RING_INIT_STUCK,
+    RING_NO_ROUTE,
+    RING_OVERSIZE_TRANSFER,
+    RING_PEER_CLOSED,
+    RING_PEER_UNREACHABLE,
+    RING_SOCKET_ERROR,
+    SWALLOWED_EXCEPTION,
+)
+from ringdoctor.knowledge.setup import (
+    HOSTFILE_DISAGREEMENT,
+    HOSTFILE_INVALID,
+    STALE_RANKS,
+    VERSION_SKEW,
+    WORLD_SIZE_ONE,
+)
 
 # The sieve keeps only the lines of a large log that hold one of these, so every message must.
 # Each costs a pass over the log, and a long one is searched faster than a short one.
@@ -53,14 +94,16 @@ NEEDLES = (
 
 @dataclass(frozen=True)
 class Message:
-    id: str
+    """One wording, and the kind of fault that it tells of."""
+
+    kind: Kind
     pattern: str
     meaning: str
     # The errno names that it applies to, where the pattern has an `errno` group. Empty for any.
     errnos: tuple[str, ...] = ()
     confidence: str = "confirmed"
-    # Whether the rank that logs it is the one at fault.
-    blames_writer: bool = True
+    # Whether the rank that logs it is at fault, for a wording that its kind does not settle.
+    writer_at_fault: bool | None = None
     regex: re.Pattern[str] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -68,9 +111,13 @@ class Message:
         lowered = re.sub(r"(?<![\\?])[A-Z]", lambda letter: letter[0].lower(), self.pattern)
         object.__setattr__(self, "regex", re.compile(lowered.replace(" ", r"\s+")))
 
+    @property
+    def id(self) -> str:
+        return self.kind.id
 
-def _echo(id: str, pattern: str, meaning: str, errnos: tuple[str, ...] = ()) -> Message:
-    return Message(id, pattern, meaning, errnos, blames_writer=False)
+    @property
+    def blames_writer(self) -> bool:
+        return not self.kind.is_echo if self.writer_at_fault is None else self.writer_at_fault
 
 
 _ERRNO = r"(?P<errno>\d{1,4})\b"
@@ -84,165 +131,166 @@ _IOGPU = "kIOGPUCommandBufferCallbackError"
 # Where several match at one place, the first wins.
 MESSAGES = (
     # ring/ring.cpp
-    Message("ring-efault", _IO, "The kernel refused a ring buffer as bad memory", ("EFAULT",)),
+    Message(RING_EFAULT, _IO, "The kernel refused a ring buffer as bad memory", ("EFAULT",)),
     Message(
-        "ring-oversize-transfer", _IO, "One ring transfer was 2 GiB or more", ("EINVAL",), "likely"
+        RING_OVERSIZE_TRANSFER, _IO, "One ring transfer was 2 GiB or more", ("EINVAL",), "likely"
     ),
-    _echo(
-        "ring-connection-reset", _IO, "A ring connection was reset", ("ECONNRESET", "ECONNABORTED")
+    Message(
+        RING_CONNECTION_RESET, _IO, "A ring connection was reset", ("ECONNRESET", "ECONNABORTED")
     ),
-    _echo("ring-peer-unreachable", _IO, "A ring peer stopped answering", ("ETIMEDOUT", *NO_ROUTE)),
-    _echo("ring-peer-closed", _IO, "A ring peer closed its end", ("EPIPE", "ENOTCONN")),
-    _echo("ring-socket-error", _IO, "A ring socket failed with an errno of no known cause"),
+    Message(RING_PEER_UNREACHABLE, _IO, "A ring peer stopped answering", ("ETIMEDOUT", *NO_ROUTE)),
+    Message(RING_PEER_CLOSED, _IO, "A ring peer closed its end", ("EPIPE", "ENOTCONN")),
+    Message(RING_SOCKET_ERROR, _IO, "A ring socket failed with an errno of no known cause"),
     # From 0.32.1.
-    _echo(
-        "ring-peer-closed",
+    Message(
+        RING_PEER_CLOSED,
         r"\[ring\] (?:Socket \d+ was closed by the peer|connection to a peer was lost"
         r"|Sending to socket \d+ made no progress|Too many send/recv errors\. Failing pending)",
         "A ring peer closed its end",
     ),
     # Up to 0.32.0.
-    _echo(
-        "ring-abandoned-promises",
+    Message(
+        RING_ABANDONED_PROMISES,
         r"\[ring\] Too many send/recv errors\. Aborting",
-        "A socket worker gave up without failing its tasks, so its rank waits for ever",
+        "A socket worker gave up without failing its tasks, so its rank waits forever",
     ),
     Message(
-        "collective-mismatch",
+        COLLECTIVE_MISMATCH,
         r"\[(?:ring|jaccl)\] (?:In ring mode )?(?:Send|Recv) (?:is )?only supported"
         r" (?:to|from) direct",
         "The program sent to, or received from, a rank that is not its neighbour",
     ),
     Message(
-        "swallowed-exception",
+        SWALLOWED_EXCEPTION,
         r"\[ring\] sum_scatter not supported",
         "The program called sum_scatter, which the ring lacks, and its peers wait for it",
     ),
     # distributed/utils.cpp
-    _echo(
-        "ring-connect-refused",
+    Message(
+        RING_CONNECT_REFUSED,
         rf"\[ring\] {_CONNECT}",
         "The next rank was not listening",
         ("ECONNREFUSED",),
     ),
-    _echo(
-        "ring-no-route",
+    Message(
+        RING_NO_ROUTE,
         rf"\[ring\] {_CONNECT}",
         "A rank had no route to the next one",
         (*NO_ROUTE, "EPERM", "EACCES"),
     ),
-    _echo(
-        "ring-connect-timeout",
+    Message(
+        RING_CONNECT_TIMEOUT,
         rf"\[ring\] {_CONNECT}",
         "The next rank never answered",
         ("ETIMEDOUT",),
     ),
-    _echo("ring-init-stuck", rf"\[ring\] {_CONNECT}", "A rank could not connect to the next one"),
+    Message(RING_INIT_STUCK, rf"\[ring\] {_CONNECT}", "A rank could not connect to the next one"),
     Message(
-        "ring-bind-failed", _BIND, "A rank does not have its hostfile address", ("EADDRNOTAVAIL",)
+        RING_BIND_FAILED, _BIND, "A rank does not have its hostfile address", ("EADDRNOTAVAIL",)
     ),
-    Message("ring-bind-failed", _BIND, "A rank's port is taken", ("EADDRINUSE",)),
-    Message("ring-bind-failed", _BIND, "A rank could not bind its hostfile address"),
+    Message(RING_BIND_FAILED, _BIND, "A rank's port is taken", ("EADDRINUSE",)),
+    Message(RING_BIND_FAILED, _BIND, "A rank could not bind its hostfile address"),
     Message(
-        "ring-socket-error",
+        RING_SOCKET_ERROR,
         r"\[(?:ring|jaccl)\] (?:Couldn't (?:listen|create socket(?: to connect)?|enable reuse\w+)"
         rf"|Accept failed) \(error: {_ERRNO}",
         "A rank could not set up a socket",
+        writer_at_fault=True,
     ),
     # jaccl/rdma.cpp, jaccl/tcp.cpp and _distributed_utils/config.py
     Message(
-        "stale-ranks", _RTR, "An old rank still holds the RDMA queue pairs", ("EBUSY",), "likely"
+        STALE_RANKS, _RTR, "An old rank still holds the RDMA queue pairs", ("EBUSY",), "likely"
     ),
     Message(
-        "stale-ranks",
+        STALE_RANKS,
         r"\[jaccl\] (?:Couldn't create queue pair|Creating the queue pair failed)",
         "No RDMA queue pair is left, as when an old rank holds them",
         confidence="likely",
     ),
     Message(
-        "stale-ranks",
+        STALE_RANKS,
         r"\[jaccl\] (?:Couldn't create completion queue|Register memory region failed)",
         "An RDMA device had no resources left, as when an old rank holds them",
         confidence="possible",
     ),
     Message(
-        "jaccl-rtr-failed",
+        JACCL_RTR_FAILED,
         _RTR,
         "An RDMA queue pair could not reach its peer",
         ("ETIMEDOUT",),
-        blames_writer=False,
+        writer_at_fault=False,
     ),
     Message(
-        "jaccl-rtr-failed", _RTR, "An RDMA queue pair could not be made ready", blames_writer=False
+        JACCL_RTR_FAILED, _RTR, "An RDMA queue pair could not be made ready", writer_at_fault=False
     ),
     Message(
-        "jaccl-rtr-failed",
+        JACCL_RTR_FAILED,
         r"\[jaccl\] No IPv4-mapped GID",
         "An RDMA port has no IPv4 address of its own",
     ),
     Message(
-        "jaccl-protection-domain",
+        JACCL_PROTECTION_DOMAIN,
         r"\[jaccl\] Couldn't allocate protection domain",
         "An RDMA device gave no protection domain",
     ),
     Message(
-        "jaccl-no-device",
+        JACCL_NO_DEVICE,
         r"\[jaccl\] Could not (?:find|open) device|does not seem to have RDMA enabled",
         "A node lacks the RDMA device that the job needs",
     ),
-    _echo(
-        "jaccl-connect-failed",
+    Message(
+        JACCL_CONNECT_FAILED,
         rf"\[jaccl\] {_CONNECT}",
         "A rank could not reach rank 0's coordinator port",
     ),
-    _echo(
-        "jaccl-peer-lost",
+    Message(
+        JACCL_PEER_LOST,
         r"\[jaccl\] (?:(?:Recv|Send) failed with errno=|Queue pair is in error state"
         r"|Work completion failed with status|Polling the completion queue failed)",
         "A JACCL peer went away, so the cause is on another rank",
     ),
     Message(
-        "jaccl-post-failed",
+        JACCL_POST_FAILED,
         r"\[jaccl\] (?:Send|Recv) failed with error code",
         "Posting RDMA work failed",
     ),
     # metal/eval.cpp and metal/allocator.cpp, with macOS's own words.
     Message(
-        "gpu-poisoned",
+        GPU_POISONED,
         rf"{_METAL}Ignored \(for causing prior|{_IOGPU}SubmissionsIgnored",
         "Metal ignores this node's GPU work because of earlier errors",
     ),
     Message(
-        "gpu-out-of-memory",
+        GPU_OUT_OF_MEMORY,
         rf"{_METAL}Insufficient Memory|{_IOGPU}OutOfMemory"
         r"|malloc\] (?:Attempting to allocate \d+ bytes|Unable to allocate)"
         r"|cudaMalloc[^\n]{0,120}failed: out of memory",
         "The GPU ran out of memory",
     ),
-    _echo(
-        "gpu-watchdog",
+    Message(
+        GPU_WATCHDOG,
         rf"{_METAL}(?:Caused GPU Timeout|Impacting Interactivity|Internal Error)"
         rf"|{_IOGPU}(?:Timeout|ImpactingInteractivity)",
         "macOS's GPU watchdog ended a rank, which may only have been waiting for a peer",
     ),
     Message(
-        "metal-resource-limit",
+        METAL_RESOURCE_LIMIT,
         r"\[metal::malloc\] Resource limit \(\d+\) exceeded",
         "A rank holds more Metal buffers than allowed",
     ),
     Message(
-        "metal-resource-limit",
+        METAL_RESOURCE_LIMIT,
         r"\[Event::Event\] Failed to create Metal shared event",
         "Metal gave a rank no more shared events",
         confidence="likely",
     ),
     Message(
-        "gpu-kernel-panic",
+        GPU_KERNEL_PANIC,
         r"prepare count underflow\W+@IOGPU|panic\(cpu[^\n]{0,300}IOGPU",
         "The Mac panicked in Apple's GPU driver",
     ),
     Message(
-        "version-skew",
+        VERSION_SKEW,
         r"\[metal::Device\] Unable to load kernel (?:fence_|input_coherent)"
         r"|language version [\d.]+ which is incompatible"
         r"|\[distributed\] The only valid values for backend are"
@@ -251,20 +299,20 @@ MESSAGES = (
     ),
     # distributed/distributed.cpp, nccl/nccl.cpp, _distributed_utils/launch.py and mlx-lm
     Message(
-        "world-size-one",
+        WORLD_SIZE_ONE,
         r"\[distributed\] Couldn't initialize any backend|in an empty distributed group"
         r"|\[jaccl\] The (?:devices do not form|configuration should define) a valid"
         r"|\[(?:ring|jaccl)\] You need to provide via environment variables",
         "A rank was given no usable group",
     ),
     Message(
-        "hostfile-disagreement",
+        HOSTFILE_DISAGREEMENT,
         r"\[json\.exception\.type_error\.302\] type must be string, but is (?:array|object|null)",
         "MLX_HOSTFILE is not a list of address:port; it may be mlx.launch's hostfile",
         confidence="likely",
     ),
     Message(
-        "hostfile-invalid",
+        HOSTFILE_INVALID,
         r"Failed to parse hostfile|The hostfile is malformed|Malformed hostfile for"
         r"|Hostfile \S[^\n]{0,300}?(?<=\S) doesn't exist|Can't parse address"
         r"|The ring backend requires IPs|Rank 0 should have an IP reachable"
@@ -274,14 +322,14 @@ MESSAGES = (
         r"|The JACCL mesh supports up to|Up to \d+ per direction)",
         "The hostfile was rejected",
     ),
-    _echo(
-        "nccl-failed",
+    Message(
+        NCCL_FAILED,
         r"\[nccl\] (?:Required environment|\w+\(\) failed|lookup failed|\w+ not supported"
         r"|Couldn't create socket)|\[Rank \d+\] connect\(\) failed after|NCCL error ",
         "The NCCL backend failed",
     ),
     Message(
-        "rank-startup-failed",
+        RANK_STARTUP_FAILED,
         # Not in the middle of a sentence, where a library mentions an optional import.
         r"(?<![a-z][^\S\n])(?<![(a-z])(?:ModuleNotFoundError|ImportError): "
         # Nor in the script that mlx.launch sends, as a list of processes shows it.
@@ -290,7 +338,7 @@ MESSAGES = (
         "A rank failed while starting",
     ),
     Message(
-        "swallowed-exception",
+        SWALLOWED_EXCEPTION,
         r"Exception in thread \S[^\n]{0,40}\(_generate\):",
         "The generation thread died of an exception while its process lives on",
     ),

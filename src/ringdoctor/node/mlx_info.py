@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import importlib.util
 import json
 import os
 import signal
@@ -60,12 +61,22 @@ def installed(package: str) -> dict[str, Any]:
     return found
 
 
+def find_uv() -> str:
+    """Its installers put it where a login without a terminal does not look."""
+    usual = ("~/.local/bin", "~/.cargo/bin", "/opt/homebrew/bin", "/usr/local/bin")
+    directories = [*os.get_exec_path(), *map(os.path.expanduser, usual)]
+    paths = (os.path.join(directory, "uv") for directory in directories)
+    return next((path for path in paths if os.access(path, os.X_OK)), "")
+
+
 def main() -> None:
     signal.alarm(60)
     # A framework build's launcher hands over to this binary.
     app = os.path.join(sys.base_prefix, "Resources/Python.app/Contents/MacOS/Python")
     binary = os.path.realpath(app if os.path.isfile(app) else sys.executable)
     info: dict[str, Any] = {"python": sys.executable, "binary": binary}
+    if importlib.util.find_spec("pip") is None:
+        info.update(has_pip=False, uv=find_uv())
     try:
         import mlx
 

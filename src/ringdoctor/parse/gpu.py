@@ -8,9 +8,13 @@ import msgspec
 from ringdoctor.errors import ParseError
 from ringdoctor.parse.strict import required, strict
 
+SATURATED_PERCENT = 90
+
 
 @dataclass(frozen=True)
 class Gauge:
+    """One reading of a GPU's load."""
+
     name: str = ""
     utilisation_percent: float | None = None
     frequency_mhz: float | None = None
@@ -18,6 +22,8 @@ class Gauge:
 
 
 class CanaryStage(msgspec.Struct):
+    """One sum of the GPU test."""
+
     stage: str
     seconds: float
     right: bool

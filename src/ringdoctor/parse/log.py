@@ -9,6 +9,7 @@ from ringdoctor.cluster.hostfile import parse_ring
 from ringdoctor.cluster.model import Ring
 from ringdoctor.errors import InputError
 from ringdoctor.knowledge import errnos
+from ringdoctor.knowledge.kind import Kind
 from ringdoctor.knowledge.messages import MESSAGES, Message
 from ringdoctor.text import clip, plain
 
@@ -31,6 +32,8 @@ _ALONE = re.compile(r"\brank 0 of 1\b")
 
 @dataclass(frozen=True)
 class Hit:
+    """A known message, found in a log."""
+
     message: Message
     line: str
     # Where it first appears.
@@ -43,6 +46,8 @@ class Hit:
 
 @dataclass(frozen=True)
 class Exit:
+    """A rank's end, as mlx.launch or exo logged it."""
+
     # None in exo's log, which names the runner instead.
     rank: int | None
     # Negative for a signal.
@@ -78,6 +83,14 @@ class Log:
 
     def has(self, *ids: str) -> bool:
         return any(hit.message.id in ids for hit in self.hits)
+
+    def tells_of(self, *kinds: Kind) -> bool:
+        return any(hit.message.kind in kinds for hit in self.hits)
+
+    @property
+    def has_echo(self) -> bool:
+        """Whether its writer suffered from another rank's fault."""
+        return any(hit.message.kind.is_echo for hit in self.hits)
 
 
 def parse_log(text: str, writer: str = "") -> Log:

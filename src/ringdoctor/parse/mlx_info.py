@@ -22,6 +22,9 @@ class MlxInfo(msgspec.Struct, frozen=True):
     sha256: str = ""
     distributions: tuple[Distribution, ...] = ()
     error: str = ""
+    has_pip: bool = True
+    # Where uv is, if the interpreter has no pip.
+    uv: str = ""
 
     @property
     def backends(self) -> list[Distribution]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import msgspec
 
 from ringdoctor.parse.strict import strict
+from ringdoctor.strenum import StrEnum
 
 
 class Dial(msgspec.Struct, frozen=True):
+    """One test connection to ringdoctor's own listener."""
+
     # How far it got: connect, nonce, small, bulk or done.
     stage: str
     errno: str = ""
@@ -37,25 +40,43 @@ class Shape(msgspec.Struct, frozen=True):
         return self.rows * self.dim * (2 if self.dtype == "float16" else 4)
 
 
+class Purpose(StrEnum):
+    MEASURE = "measure"
+    REMEASURE = "remeasure"
+    # One hop alone, after the whole ring has failed.
+    NARROW = "narrow"
+    STRESS = "stress"
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    STALLED = "stalled"
+    CRASHED = "crashed"
+    NODE_LOST = "lost"
+    PORT_TAKEN = "port-taken"
+    # A job started meanwhile. Such a run is not recorded.
+    GAVE_WAY = "gave-way"
+
+
 class ProbeRun(msgspec.Struct, frozen=True):
     """One run of the probe, as the controller planned it and saw it end."""
 
     fabric: str
-    # measure, remeasure, narrow or stress.
-    purpose: str
+    purpose: Purpose
     hosts: tuple[str, ...]
     # Each probe rank's number in the user's job.
     ranks: tuple[int, ...]
     fence: Shape | None
     fast_synch: bool
-    # done, stalled, crashed, lost or port-taken.
-    outcome: str = "done"
+    outcome: Outcome = Outcome.DONE
     interrupted: bool = False
     # The probe ranks that had ended before the controller stepped in, in that order.
     exited: tuple[int, ...] = ()
 
 
 class ProbeEvent(msgspec.Struct, frozen=True):
+    """One line that a probe rank prints."""
+
     event: str
     pid: int = 0
     fast_synch: bool = False

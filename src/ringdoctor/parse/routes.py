@@ -12,6 +12,8 @@ from ringdoctor.parse.strict import required, strict
 
 @dataclass(frozen=True)
 class Neighbour:
+    """An entry of a node's ARP table."""
+
     address: str
     mac: str
     interface: str

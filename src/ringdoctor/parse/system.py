@@ -12,6 +12,8 @@ _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 class Greeting(msgspec.Struct):
+    """What the agent says of its node when it starts."""
+
     hostname: str
     python: str
     env: dict[str, str]

@@ -11,6 +11,8 @@ from ringdoctor.parse.strict import required, strict
 
 @dataclass(frozen=True)
 class Receptacle:
+    """One Thunderbolt socket of a Mac."""
+
     # N is the hardware port "Thunderbolt N".
     number: str
     uuid: str

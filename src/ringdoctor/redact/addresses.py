@@ -1,4 +1,4 @@
-"""Stand-ins for IP addresses, which keep every subnet together and every other apart."""
+"""Pseudonyms for IP addresses, which keep every subnet together and every other apart."""
 
 import re
 from collections import defaultdict
@@ -43,28 +43,30 @@ _FIRST_HOST = 101
 
 
 class Addresses:
-    """Stand-ins depend only on the order of first sight and on the prefixes that were shared."""
+    """Pseudonyms depend only on the order of first sight and on the prefixes that were shared."""
 
     def __init__(self) -> None:
         self._first_octets: dict[bytes, bytes] = {}
         self._first_hextets: dict[bytes, bytes] = {}
-        # For each original prefix, the octets seen after it, with their stand-ins.
+        # For each original prefix, the octets seen after it, with their pseudonyms.
         self._octets: dict[tuple[int, bytes], dict[int, int]] = defaultdict(dict)
 
     def edits(self, text: str) -> Iterator[Edit]:
         for match in _IPV4.finditer(text):
             if not _BEFORE_VERSION.search(text, max(match.start() - 16, 0), match.start()):
-                yield Edit(*match.span(1), self._stand_in(IPv4Address(match[1]), match[2]))
+                yield Edit(*match.span(1), self._pseudonym(IPv4Address(match[1]), match[2]))
         for pattern in (_DASHED_IPV4, _EC2_IPV4):
             for match in pattern.finditer(text):
-                dotted = self._stand_in(IPv4Address(match[1].replace("-", ".")), None)
+                dotted = self._pseudonym(IPv4Address(match[1].replace("-", ".")), None)
                 yield Edit(*match.span(1), dotted.replace(".", "-"))
         for match in _IPV6.finditer(text):
             if found := _longest_ipv6(match[1], bool(_NETSTAT_PORT.match(text, match.end()))):
                 length, address = found
-                yield Edit(match.start(), match.start() + length, self._stand_in(address, match[2]))
+                yield Edit(
+                    match.start(), match.start() + length, self._pseudonym(address, match[2])
+                )
 
-    def _stand_in(self, address: IPv4Address | IPv6Address, prefix_length: str | None) -> str:
+    def _pseudonym(self, address: IPv4Address | IPv6Address, prefix_length: str | None) -> str:
         packed = address.packed
         if address.version == 4 and (packed[0] in (0, 127) or packed[0] >= _MULTICAST_OCTET):
             return str(address)
@@ -93,7 +95,7 @@ class Addresses:
 
 
 def _new_octet(octet: int, seen: dict[int, int], is_last: bool) -> int:
-    """It shares as many leading bits with each earlier stand-in as the originals do."""
+    """It shares as many leading bits with each earlier pseudonym as the originals do."""
     filler = _FIRST_HOST if is_last else 0
     if not seen:
         return filler

@@ -1,4 +1,4 @@
-"""Replacing parts of a text in one pass, so that no stand-in is itself replaced."""
+"""Replacing parts of a text in one pass, so that no pseudonym is itself replaced."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

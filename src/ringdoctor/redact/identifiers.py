@@ -1,9 +1,10 @@
-"""Stand-ins for what identifies a device: MACs, UUIDs, serial numbers and its given name."""
+"""Pseudonyms for what identifies a device: MACs, UUIDs, serial numbers and its given name."""
 
 import re
 from collections.abc import Iterator
 
 from ringdoctor.redact.edits import Edit
+from ringdoctor.sources.source import Redaction
 
 # macOS's arp drops leading zeros. InfiniBand addresses and MD5 fingerprints are longer.
 _MAC = re.compile(
@@ -35,10 +36,6 @@ _LABELLED = [
         ("folder", r"/var\\?/folders\\?/\w\w\\?/([\w+-]{1,60})"),
     )
 ]
-# system_profiler shows a peer under the name that its owner gave it.
-_DEVICE_NAME = re.compile(
-    rf'"(?:_name|device_name_key)" ?: ?"(?!thunderbolt\w*_bus|\w*service\w*"){_QUOTED}'
-)
 # A locally administered MAC, which no maker gives out.
 _LEADING_DIGITS = "02aa"
 
@@ -47,7 +44,7 @@ class Identifiers:
     def __init__(self) -> None:
         self._numbers: dict[str, dict[str, int]] = {}
 
-    def edits(self, text: str, source: str) -> Iterator[Edit]:
+    def edits(self, text: str, how: Redaction) -> Iterator[Edit]:
         for match in _MAC.finditer(text):
             separator = ":" if ":" in match[0] else "-"
             padded = separator.join(octet.zfill(2) for octet in match[0].split(separator))
@@ -56,7 +53,7 @@ class Identifiers:
         for pattern in _HEXADECIMAL:
             for match in pattern.finditer(text):
                 yield Edit(*match.span(1), self._hexadecimal(match[1]))
-        devices = [("device", _DEVICE_NAME)] if source == "thunderbolt" else []
+        devices = [("device", re.compile(how.devices))] if how.devices else []
         for label, pattern in [*_LABELLED, *devices]:
             for match in pattern.finditer(text):
                 yield Edit(*match.span(1), f"{label}-{self._number(label, match[1])}")

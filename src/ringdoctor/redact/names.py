@@ -1,4 +1,4 @@
-"""Stand-ins for the names of hosts and users."""
+"""Pseudonyms for the names of hosts and users."""
 
 import re
 from collections import defaultdict
@@ -78,12 +78,12 @@ class Names:
     def _domain(self, domain: str) -> str:
         if not domain or domain in _PRIVATE_DOMAINS:
             return domain
-        stand_in = self._domains.setdefault(domain, f"domain-{len(self._domains)}")
+        pseudonym = self._domains.setdefault(domain, f"domain-{len(self._domains)}")
         if "." in domain:
-            self._seek(domain, stand_in)
-        return stand_in
+            self._seek(domain, pseudonym)
+        return pseudonym
 
-    def _seek(self, name: str, stand_in: str) -> None:
+    def _seek(self, name: str, pseudonym: str) -> None:
         if (first_word := _WORD.match(name)) and not is_common(name):
-            self._anywhere.setdefault(name.lower(), stand_in)
+            self._anywhere.setdefault(name.lower(), pseudonym)
             self._lengths[first_word[0].lower()].add(len(name))

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ringdoctor.redact.urls import private_hosts
-from ringdoctor.redact.vocabulary import TOOL_SOURCES
+from ringdoctor.sources.source import Redaction
 
 
 class Role(Enum):
@@ -21,6 +21,8 @@ class Role(Enum):
 
 
 class Mention(NamedTuple):
+    """Where in a text a name stands."""
+
     start: int
     end: int
     role: Role
@@ -64,12 +66,6 @@ _IN_FREE_TEXT = _compiled(
     (Role.MAYBE_HOST, rf"""["']({_NAME}):[0-9]{{1,5}}["']"""),
     (Role.MAYBE_HOST, rf"(?:\b(?:rank|pid) [0-9]+ on|\bssh) ({_NAME})"),
 )
-_RING_ENTRY = _compiled((Role.HOST, rf'"({_NAME}):[0-9]{{1,5}}"'))
-_BY_SOURCE = {
-    "ps-threads": _compiled((Role.USER, r"^(?!USER )(\S+) +[0-9]")),
-    "group-file": _RING_ENTRY,
-    "ring-file": _RING_ENTRY,
-}
 # Each finds a list, and then the hosts in it.
 _HOST_LISTS = [
     (re.compile(whole), re.compile(item))
@@ -81,9 +77,10 @@ _HOST_LISTS = [
 ]
 
 
-def find_mentions(text: str, source: str) -> Iterator[Mention]:
-    free = [] if source in TOOL_SOURCES else _IN_FREE_TEXT
-    for role, pattern in [*_IN_ANY_TEXT, *free, *_BY_SOURCE.get(source, ())]:
+def find_mentions(text: str, how: Redaction) -> Iterator[Mention]:
+    free = [] if how.fixed_format else _IN_FREE_TEXT
+    own = _compiled(*(pair for pair in ((Role.USER, how.users), (Role.HOST, how.hosts)) if pair[1]))
+    for role, pattern in [*_IN_ANY_TEXT, *free, *own]:
         for match in pattern.finditer(text):
             if role is Role.HOST:
                 yield from target_mentions(match[1], match.start(1))

@@ -1,4 +1,4 @@
-"""Stand-ins for the parts of a URL that may be private: login, host, path and query."""
+"""Pseudonyms for the parts of a URL that may be private: login, host, path and query."""
 
 import re
 from collections import defaultdict

@@ -5,19 +5,7 @@ import re
 from ringdoctor.environment import ALLOWED
 from ringdoctor.knowledge.messages import MESSAGES
 
-# Output of a fixed format. Where it holds a name at all, `places` finds it.
-TOOL_SOURCES = frozenset(
-    re.findall(
-        r"\S+",
-        """uname sw_vers sysctl vm_stat meminfo pmset firewall thunderbolt ifconfig networksetup
-        ip-addr sysfs-net route ip-route arp ip-neigh rdma_ctl ibv_devices ibv_devinfo ioreg
-        powermetrics nvidia-smi gpu-clients canary canary-clients listen dial probe probe-run
-        examination mlx-release log-size
-        threads ps-threads ps-states ss ss-listen lsof lsof-listen netstat nettop""",
-    )
-)
-
-# The words of the other sources, apart from those of MESSAGES.
+# The words of the sources that have no fixed format, apart from those of MESSAGES.
 _WORDS = """
     root user users home host hosts hostname localhost local lan com org net www
     python python3 mlx exo ring jaccl nccl mpi cpu gpu cuda metal ringdoctor probe agent
@@ -33,7 +21,7 @@ _WORDS = """
     mutex lock errno cerror all reduce gather eval impl synchronize nanosleep contents
     ibv reg register protection domain post check exc bad access crash crashed breakpoint
     exception frames symbol sigsegv sigbus sigabrt panic
-    installed finish time killed lost permitted blocked firewall part permission denied
+    permitted blocked firewall part permission denied
     timed refused closed reset route unreachable resolve key verification password
     mlx-cpu mlx-metal mlx-cuda mlx-lm jaccl-ring py-spy site-packages nvidia-smi
     x86_64 arm64 aarch64 inet6 tcp4 tcp6 tcp46 avg10 phy80211

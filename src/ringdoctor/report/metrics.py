@@ -19,6 +19,8 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What one poll of `watch` found."""
+
     time_s: float
     reached: Mapping[str, bool]
     ranks: list[tuple[ProcessRow, Traffic | None]]
@@ -28,11 +30,11 @@ class Snapshot:
     polls: int
 
 
-def render(snapshot: Snapshot, stand_ins: Mapping[str, str] | None = None) -> str:
-    """With `stand_ins`, no host goes by its own name."""
+def render(snapshot: Snapshot, pseudonyms: Mapping[str, str] | None = None) -> str:
+    """With `pseudonyms`, no host goes by its own name."""
 
     def name(host: str) -> str:
-        return host if stand_ins is None else stand_ins.get(host, "host")
+        return host if pseudonyms is None else pseudonyms.get(host, "host")
 
     ranks = [
         (

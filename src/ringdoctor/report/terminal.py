@@ -1,14 +1,13 @@
 """The report for a person at a terminal. All text goes through `Text`, so none of it is markup."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table as Grid
+from rich.console import Console
 from rich.text import Text
 
 from ringdoctor.report import tables
+from ringdoctor.report.columns import hanging, table_lines, wrapped
 from ringdoctor.report.model import FabricRow, Finding, HopRow, Report, StackGroup
 from ringdoctor.report.tables import Table
 from ringdoctor.text import counted, listing, plain, rank_listing
@@ -25,108 +24,88 @@ _FINDINGS_SHOWN = 6
 _QUOTES_SHOWN = 3
 _STACKS_SHOWN = 5
 _HOPS_DRAWN = 8
+_WIDEST_NAME = 24
+_INDENT = "  "
 
 
 def show(report: Report, console: Console, *, verbose: bool) -> None:
+    for line in _lines(report, console.width, verbose):
+        # A line break or a crop of rich's would spoil a command or an address.
+        console.print(line, soft_wrap=True)
+
+
+def _lines(report: Report, width: int, verbose: bool) -> Iterator[Text]:
     errors = any(finding.severity == "error" for finding in report.findings)
     level = report.status if report.status != "problems" else "error" if errors else "warning"
     mark, colour = _MARKS[level]
-    console.print(_hanging(f"{mark} ", _text(report.verdict, f"bold {colour}"), f"bold {colour}"))
+    yield from hanging(Text(f"{mark} ", f"bold {colour}"), report.verdict, width, f"bold {colour}")
     findings = report.findings if verbose else report.findings[:_FINDINGS_SHOWN]
     for position, finding in enumerate(findings):
-        console.print()
-        _show_finding(finding, console, verbose, brief=errors and position > 0 and not verbose)
+        shown = None if verbose else 1 if errors and position else _QUOTES_SHOWN
+        yield from _finding(finding, width, shown)
     if hidden := len(report.findings) - len(findings):
-        console.print(Text(f"\n… and {counted(hidden, 'more finding')}: pass -v", "dim"))
-    for section in _sections(report, verbose):
-        console.print()
-        console.print(section)
-    wedged = [run for run in report.stress if run.outcome not in ("survived", "interrupted")]
-    for run in wedged[:1]:
-        console.print(Text("\nTo reproduce it", "bold"))
-        _show_command(f"$ {run.reproduce}", console)
+        yield Text(f"\n… and {counted(hidden, 'more finding')}: pass -v", "dim")
+    for title, body in _sections(report, width - len(_INDENT), verbose):
+        yield _text(f"\n{title}", "bold")
+        yield from (Text(_INDENT) + line for line in body)
     for note in report.notes:
-        console.print(_text(f"\n{note}"))
+        yield Text()
+        yield from map(Text, wrapped(note, width))
     if report.bundle:
-        console.print(_text(f"\nThe evidence is saved in {report.bundle}"), soft_wrap=True)
-
-
-def grid(table: Table) -> Grid:
-    drawn = Grid(box=None, pad_edge=False, header_style="dim")
-    for name in table.header:
-        drawn.add_column(Text(name), overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*map(_text, row))
-    return drawn
+        yield _text(f"\nThe evidence is saved in {report.bundle}")
 
 
 def _text(words: str, style: str = "") -> Text:
     return Text(plain(words), style)
 
 
-def _hanging(label: str, body: Text, style: str = "dim") -> Grid:
-    drawn = Grid.grid()
-    drawn.add_column(no_wrap=True)
-    drawn.add_column(overflow="fold")
-    drawn.add_row(Text(label, style), body)
-    return drawn
-
-
-def _show_finding(finding: Finding, console: Console, verbose: bool, *, brief: bool) -> None:
-    """A brief one follows the cause, so its general advice is left to `-v`."""
+def _finding(finding: Finding, width: int, quotes_shown: int | None) -> Iterator[Text]:
     mark, colour = _MARKS[finding.severity]
-    heading = Text.assemble(
-        (f"{mark} {finding.id}", f"bold {colour}"),
+    yield Text.assemble(
+        (f"\n{mark} {finding.id}", f"bold {colour}"),
         (f"  {finding.severity}, {finding.confidence}", "dim"),
     )
-    console.print(heading)
-    console.print(_hanging("  ", _text(finding.summary)))
+    yield from hanging(Text(_INDENT), finding.summary, width)
     rows = [("Culprit", tables.blame(finding))]
     rows += [("Victims", rank_listing(finding.victims) if finding.victims else "")]
-    quotes = finding.evidence if verbose else finding.evidence[: 1 if brief else _QUOTES_SHOWN]
     rows += [
         ("" if n else "Evidence", f"{' '.join(filter(None, [q.host, q.source]))}: {q.text}")
-        for n, q in enumerate(quotes)
+        for n, q in enumerate(finding.evidence[:quotes_shown])
     ]
     rows += [("" if n else "Fix", line) for n, line in enumerate(finding.fix.splitlines())]
-    for label, words in rows:
+    for name, words in rows:
+        label = Text(f"{_INDENT}{name:<10}", "dim")
         if words.startswith("$ "):
-            _show_command(words, console, f"  {label:<10}")
-        elif words:
-            style = "bold" if label == "Culprit" else ""
-            console.print(_hanging(f"  {label:<10}", _text(words, style)))
+            yield Text.assemble(label, _text(words, "cyan"))
+        else:
+            yield from hanging(label, words, width, "bold" if name == "Culprit" else "")
 
 
-def _show_command(line: str, console: Console, label: str = "  ") -> None:
-    # A line break of ours would spoil the paste.
-    console.print(Text.assemble((label, "dim"), _text(line, "cyan")), soft_wrap=True)
+def _sections(report: Report, width: int, verbose: bool) -> Iterator[tuple[str, Iterable[Text]]]:
+    for table in _tables(report, verbose):
+        if table.rows:
+            yield table.title, table_lines(table, width)
+    drawn = [fabric for fabric in report.fabrics if fabric.in_use or verbose] or report.fabrics[:2]
+    if report.command == "check" or verbose:
+        yield from ((f"Hops over {fabric.name}", _ring(fabric)) for fabric in drawn if fabric.hops)
+    if report.stacks:
+        groups = report.stacks if verbose else report.stacks[:_STACKS_SHOWN]
+        yield "Stacks", _stacks(groups, width, verbose, lines_shown=bool(report.processes))
+    if (skips := tables.skip_table(report)).rows:
+        yield skips.title, table_lines(skips, width)
+    failed = (run for run in report.stress if run.outcome not in ("survived", "interrupted"))
+    if run := next(failed, None):
+        yield "To reproduce it", [_text(f"$ {run.reproduce}", "cyan")]
 
 
-def _sections(report: Report, verbose: bool) -> Iterator[RenderableType]:
+def _tables(report: Report, verbose: bool) -> list[Table]:
     checking = report.command in ("check", "stress")
     found = [tables.stress_table(report), tables.process_table(report)]
     found += [tables.node_table(report)] if checking or verbose else []
     found += [tables.interface_table(report)] if verbose else []
     found += [tables.cable_table(report)]
     found += [tables.fabric_table(report)] if not report.stress or verbose else []
-    found += [tables.size_table(report)] if verbose else []
-    yield from (_titled(table.title, grid(table)) for table in found if table.rows)
-    drawn = [fabric for fabric in report.fabrics if fabric.in_use or verbose] or report.fabrics[:2]
-    for fabric in drawn if report.command == "check" or verbose else ():
-        if fabric.hops:
-            yield _titled(f"Hops over {fabric.name}", Text("\n").join(_ring(fabric)))
-    if report.stacks:
-        groups = report.stacks if verbose else report.stacks[:_STACKS_SHOWN]
-        yield _titled("Stacks", _stacks(groups, verbose, lines_shown=bool(report.processes)))
-    if (skips := tables.skip_table(report)).rows:
-        yield _titled(skips.title, grid(skips))
-
-
-def _titled(title: str, body: RenderableType) -> Grid:
-    drawn = Grid.grid()
-    drawn.add_row(_text(title, "bold"))
-    drawn.add_row(Padding(body, (0, 0, 0, 2), expand=False))
-    return drawn
+    return found + ([tables.size_table(report)] if verbose else [])
 
 
 def _link(hop: HopRow) -> Text:
@@ -154,15 +133,22 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
         yield Text.assemble((stem, "dim"), _link(run[0]))
 
 
-def _stacks(groups: Sequence[StackGroup], verbose: bool, *, lines_shown: bool) -> Grid:
-    drawn = Grid.grid(padding=(0, 2))
-    drawn.add_column(max_width=24)
-    drawn.add_column(overflow="fold")
-    for group in groups:
-        numbered = len(set(group.ranks)) == len(group.members)
-        lines = [_text(", ".join(group.threads) or "no thread is inside MLX")]
-        lines += [_text(group.python_line, "dim")] if group.python_line and not lines_shown else []
-        lines += [_text(f"  {frame}", "dim") for frame in (group.frames if verbose else ())]
-        who = rank_listing(group.ranks) if numbered else listing(group.members)
-        drawn.add_row(_text(who), Text("\n").join(lines))
-    return drawn
+def _stacks(
+    groups: Sequence[StackGroup], width: int, verbose: bool, *, lines_shown: bool
+) -> Iterator[Text]:
+    names = [
+        plain(rank_listing(g.ranks) if len(set(g.ranks)) == len(g.members) else listing(g.members))
+        for g in groups
+    ]
+    margin = min(max(map(len, names)), _WIDEST_NAME) + 2
+    blank = Text(" " * margin)
+    for name, group in zip(names, groups, strict=True):
+        label = Text(name.ljust(margin))
+        if len(name) > _WIDEST_NAME:
+            yield from map(Text, wrapped(name, width))
+            label = blank
+        yield from hanging(label, ", ".join(group.threads) or "no thread is inside MLX", width)
+        if not lines_shown:
+            yield from hanging(blank, group.python_line, width, "dim")
+        for frame in group.frames[: None if verbose else 0]:
+            yield from hanging(blank + _INDENT, frame, width, "dim")

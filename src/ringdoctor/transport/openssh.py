@@ -3,18 +3,27 @@
 import math
 import re
 
-from ringdoctor.errors import NodeError
+from ringdoctor.errors import NodeError, SshFailure
 from ringdoctor.transport.base import REMOTE_COMMAND, ProcessShell, Shell, SshOptions
 
 # ssh exits 255 whatever went wrong, so only its words tell. The first match wins.
 _COMPLAINTS = (
-    ("changed-host-key", r"REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY"),
-    ("unknown-host-key", r"No \S+ host key is known|Host key verification failed"),
-    ("login-refused", r"Permission denied \(|Too many authentication failures"),
-    ("unknown-name", r"Could not resolve hostname|open failed: .*(?:not known|name resolution)"),
-    ("timeout", r"timed out|Timeout, server"),
-    ("unreachable", r"Connection refused|No route to host|Network is unreachable|Host is down"),
-    ("turned-away", r"kex_exchange_identification|banner exchange|Connection (?:closed|reset) by"),
+    (SshFailure.CHANGED_HOST_KEY, r"REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY"),
+    (SshFailure.UNKNOWN_HOST_KEY, r"No \S+ host key is known|Host key verification failed"),
+    (SshFailure.LOGIN_REFUSED, r"Permission denied \(|Too many authentication failures"),
+    (
+        SshFailure.UNKNOWN_NAME,
+        r"Could not resolve hostname|open failed: .*(?:not known|name resolution)",
+    ),
+    (SshFailure.TIMEOUT, r"timed out|Timeout, server"),
+    (
+        SshFailure.UNREACHABLE,
+        r"Connection refused|No route to host|Network is unreachable|Host is down",
+    ),
+    (
+        SshFailure.TURNED_AWAY,
+        r"kex_exchange_identification|banner exchange|Connection (?:closed|reset) by",
+    ),
 )
 
 
@@ -41,7 +50,7 @@ class OpenSshTransport:
         try:
             return ProcessShell([*argv, "--", host, REMOTE_COMMAND])
         except OSError as error:
-            raise NodeError("no-ssh", f"cannot run ssh: {error.strerror}") from error
+            raise NodeError(SshFailure.NO_SSH, f"cannot run ssh: {error.strerror}") from error
 
 
 def config_arguments(options: SshOptions) -> list[str]:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-from ringdoctor.errors import NodeError
+from ringdoctor.errors import NodeError, SshFailure
 from ringdoctor.transport.base import REMOTE_COMMAND, Shell, SshOptions
 from ringdoctor.transport.ssh_config import HostSettings, jump_settings, settings_for
 
@@ -44,7 +44,7 @@ class ParamikoTransport:
         depth: int = 0,
     ) -> paramiko.Transport:
         if depth > _MAX_JUMPS:
-            raise NodeError("other", "ProxyJump leads in a circle")
+            raise NodeError(SshFailure.OTHER, "ProxyJump leads in a circle")
         timeout_s = self._options.timeout_s
         stream: Any
         if jumps := jumps or settings.jumps:
@@ -85,7 +85,7 @@ class _UnknownKeyPolicy(paramiko.MissingHostKeyPolicy):
 
     def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
         if not self._accepts:
-            raise NodeError("unknown-host-key", f"{hostname} is not in known_hosts")
+            raise NodeError(SshFailure.UNKNOWN_HOST_KEY, f"{hostname} is not in known_hosts")
 
 
 class _Receiver(io.RawIOBase):
@@ -155,19 +155,19 @@ def _start_proxy(command: str, resources: contextlib.ExitStack) -> socket.socket
     return ours
 
 
-def _kind_of(error: Exception) -> str:
+def _kind_of(error: Exception) -> SshFailure:
     if isinstance(error, paramiko.BadHostKeyException):
-        return "changed-host-key"
+        return SshFailure.CHANGED_HOST_KEY
     if isinstance(error, socket.gaierror):
-        return "unknown-name"
+        return SshFailure.UNKNOWN_NAME
     words = str(error).lower()
-    if isinstance(error.__context__ or error, TimeoutError) or "timeout" in words:
-        return "timeout"
+    if isinstance(error.__context__ or error, TimeoutError) or SshFailure.TIMEOUT in words:
+        return SshFailure.TIMEOUT
     if isinstance(error, EOFError | ConnectionResetError) or "protocol banner" in words:
-        return "turned-away"
+        return SshFailure.TURNED_AWAY
     if isinstance(error, OSError | paramiko.ChannelException):
-        return "unreachable"
+        return SshFailure.UNREACHABLE
     # After a refused key, paramiko tries the file as each other key type and reports that.
     if isinstance(error, paramiko.AuthenticationException) or "key" in words or "auth" in words:
-        return "login-refused"
-    return "other"
+        return SshFailure.LOGIN_REFUSED
+    return SshFailure.OTHER

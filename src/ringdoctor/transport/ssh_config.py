@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import paramiko
 
-from ringdoctor.errors import NodeError
+from ringdoctor.errors import NodeError, SshFailure
 from ringdoctor.text import last_line
 from ringdoctor.transport.base import SshOptions
 from ringdoctor.transport.openssh import config_arguments
@@ -86,9 +86,9 @@ def _ask_ssh(target: str, options: SshOptions) -> dict[str, list[str]]:
             start_new_session=True,
         )
     except subprocess.TimeoutExpired as error:
-        raise NodeError("timeout", "ssh -G did not finish") from error
+        raise NodeError(SshFailure.TIMEOUT, "ssh -G did not finish") from error
     if answer.returncode:
-        raise NodeError("other", last_line(answer.stderr))
+        raise NodeError(SshFailure.OTHER, last_line(answer.stderr))
     values: dict[str, list[str]] = {}
     for line in answer.stdout.splitlines():
         name, _, value = line.partition(" ")

@@ -111,7 +111,7 @@ def _fabric(fabric: FabricRow, blame: Blame) -> Ring:
         for hop in fabric.hops
     ]
     title = f"Fabric {fabric.name}{' (in use)' if fabric.in_use else ''}"
-    caption = "An arrow points at the rank that is dialled."
+    caption = "An arrow points at the rank that accepts the connection."
     if usual:
         caption += f" Links without a label: {', '.join(usual)}."
     return _condensed(Ring(title, caption, stops[start:] + stops[:start], arrows))

@@ -1,0 +1,24 @@
+"""MLX's distributed backends. Each answers for its ranks, its topology and its probe."""
+
+from collections.abc import Mapping
+
+from ringdoctor.backends.backend import Backend
+from ringdoctor.backends.jaccl import Jaccl, JacclRing
+from ringdoctor.backends.mpi import Mpi
+from ringdoctor.backends.nccl import Nccl
+from ringdoctor.backends.ring import TcpRing
+
+RING, JACCL = TcpRing(), Jaccl()
+# That of an MLX process which was given no group.
+NO_BACKEND = Backend()
+# In the order in which they claim a rank.
+_ALL = (JACCL, JacclRing(), Nccl(), RING, Mpi())
+GROUP_FILE_VARIABLES = tuple(dict.fromkeys(name for b in _ALL for name in b.group_file_variables))
+
+
+def backend_named(name: str) -> Backend:
+    return next((backend for backend in _ALL if backend.name == name), NO_BACKEND)
+
+
+def backend_of_rank(env: Mapping[str, str]) -> Backend:
+    return next((backend for backend in _ALL if backend.claims(env)), NO_BACKEND)

@@ -1,0 +1,136 @@
+"""Nodes that could not be reached, and nodes without MLX."""
+
+import shlex
+from collections.abc import Iterator
+
+from ringdoctor.checks import Occasion, check
+from ringdoctor.errors import SshFailure
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.nodes import NodeFacts
+from ringdoctor.findings import finding, install_command, on_host, quote
+from ringdoctor.knowledge.kind import Kind, Proof, Stage
+from ringdoctor.majority import grouped
+from ringdoctor.report.model import Finding
+from ringdoctor.sources.network import INTERFACES
+from ringdoctor.sources.system import MEMORY, MLX, MODEL, OS_VERSION
+from ringdoctor.text import last_line, listing
+
+SSH_FAILED = Kind(
+    "ssh-failed",
+    "A node cannot be reached",
+    "ringdoctor could not log in to the node and start Python 3.9 or newer there, or it lost "
+    "the node during the run.",
+    "Make sure that the login works without a prompt, since mlx.launch needs that too.",
+    Proof.FAULT,
+    Stage.LOGIN,
+)
+MLX_MISSING = Kind(
+    "mlx-missing",
+    "A node has no working MLX",
+    "None of the interpreters that were tried could import mlx.core.",
+    "Install MLX there (on Linux, `mlx[cpu]` or `mlx[cuda]`). If another interpreter already "
+    "has it, name that one with --python.",
+    Proof.FAULT,
+    Stage.INSTALLATION,
+)
+
+
+_LOG_IN = "$ ssh {host} true"
+# For each kind of NodeError: what happened, and what to do.
+_FAILURES: dict[str, tuple[str, str]] = {
+    SshFailure.UNKNOWN_HOST_KEY: (
+        "the host key is not known",
+        f"Log in once, and accept the key if its fingerprint is right:\n{_LOG_IN}",
+    ),
+    SshFailure.CHANGED_HOST_KEY: (
+        "the host key has changed",
+        "If you know why (a reinstall, or a reused address), remove the old key and log in again:"
+        "\n$ ssh-keygen -R {name}",
+    ),
+    SshFailure.LOGIN_REFUSED: (
+        "the login was refused",
+        "Install your key there, or pass --ask-pass to use a password:\n$ ssh-copy-id {host}",
+    ),
+    SshFailure.UNKNOWN_NAME: (
+        "the name does not resolve",
+        "Check its spelling, or use its address.",
+    ),
+    SshFailure.TIMEOUT: (
+        "the connection timed out",
+        f"See that it is awake and on the network, or raise --timeout:\n{_LOG_IN}",
+    ),
+    SshFailure.UNREACHABLE: (
+        "no SSH server could be reached",
+        "See that it is up. On a Mac, turn on System Settings > General > Sharing > Remote Login.",
+    ),
+    SshFailure.TURNED_AWAY: (
+        "the SSH server closed the connection before the login",
+        "It, or a jump host, may be limiting logins: raise MaxStartups there.",
+    ),
+    SshFailure.NO_SSH: (
+        "this machine has no ssh program",
+        "Install OpenSSH, or pass --ssh paramiko.",
+    ),
+    SshFailure.NO_PYTHON: (
+        "it has no Python 3.9 or newer",
+        "Name one with --python, or install one there: `xcode-select --install` on a Mac, the "
+        "python3 package on Linux.",
+    ),
+    SshFailure.LOST: (
+        "it stopped answering during the run",
+        "See whether it froze, slept or rebooted:\n$ ssh {host} uptime",
+    ),
+    SshFailure.OTHER: ("SSH failed", "See what ssh says:\n$ ssh -v {host} true"),
+}
+
+
+@check(on=Occasion.BEFORE_JOB | Occasion.LIVE_JOB, uses=[OS_VERSION, MODEL, MEMORY, INTERFACES])
+def unreached_nodes(facts: Facts) -> Iterator[Finding]:
+    """Its sources are for the table of nodes."""
+    failures = {host: node.failure for host, node in facts.nodes.items() if node.failure}
+    for kind, hosts in grouped({host: f.key for host, f in failures.items()}).items():
+        cause, advice = _FAILURES.get(kind, _FAILURES[SshFailure.OTHER])
+        yield finding(
+            SSH_FAILED,
+            f"Cannot examine {listing(hosts)}: {cause}",
+            hosts=hosts,
+            ranks=facts.ranks_on(hosts) if facts.cluster and facts.cluster.origin else (),
+            evidence=(quote(host, "ssh", failures[host].error) for host in hosts),
+            fix=advice.format(
+                host=shlex.quote(hosts[0]), name=shlex.quote(hosts[0].rpartition("@")[2])
+            ),
+        )
+
+
+@check()
+def missing_mlx(facts: Facts) -> Iterator[Finding]:
+    attempts = {
+        node.host: tried
+        for node in facts.reached
+        if not node.has_mlx and (tried := node.captures.all(MLX))
+    }
+    if not attempts:
+        return
+    evidence = []
+    for host, tried in attempts.items():
+        info = facts.nodes[host].mlx
+        why = info.error if info else last_line(tried[-1].error) or "it printed nothing"
+        others = f" (also tried {listing(c.key for c in tried[:-1])})" if tried[1:] else ""
+        evidence.append(quote(host, tried[-1].key, why + others))
+    host, tried = next(iter(attempts.items()))
+    yield finding(
+        MLX_MISSING,
+        f"MLX cannot be imported on {listing(attempts)}",
+        hosts=attempts,
+        ranks=facts.ranks_on(attempts),
+        evidence=evidence,
+        fix=_install_or_look(facts.nodes[host], tried[-1].key),
+    )
+
+
+def _install_or_look(node: NodeFacts, python: str) -> str:
+    """An MLX that is there but broken needs its traceback read. Linux has to choose a build."""
+    if node.mlx and not node.mlx.distributions:
+        package = "mlx" if node.platform.has_metal else "mlx[cpu]"
+        return install_command(node.host, node.mlx, package)
+    return on_host(node.host, python, "-c", "import mlx.core")

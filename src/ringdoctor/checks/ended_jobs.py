@@ -1,0 +1,176 @@
+"""A job of which no rank is left: only logs, crash reports and closed sockets can tell why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ringdoctor.checks import Occasion, check, launcher
+from ringdoctor.cluster.model import Endpoint
+from ringdoctor.facts.closed_sockets import ClosedSockets, find_closed_sockets, was_torn_down
+from ringdoctor.facts.examination import DiagnoseSettings
+from ringdoctor.facts.facts import LAST_WORDS, Facts
+from ringdoctor.facts.texts import Text
+from ringdoctor.findings import MAX_QUOTES, finding, quote
+from ringdoctor.hang.dumps import read_dumps
+from ringdoctor.hang.logs import OF_START_UP, is_echo, read_texts
+from ringdoctor.knowledge.ring import RANK_DIED, RING_CONNECTION_RESET, RING_EFAULT
+from ringdoctor.recognition import is_exo, may_be_rank
+from ringdoctor.report.model import Finding, Quote, Skip
+from ringdoctor.text import last_line
+
+
+@check(on=Occasion.LIVE_JOB)
+def unreadable_targets(facts: Facts) -> Iterator[Skip]:
+    """Pids that the user named, and that are no ranks. First, since it says the most."""
+    wanted = facts.settings.pids if facts.settings else {}
+    for host in wanted.keys() & facts.processes.keys():
+        listed = {process.pid: process for process in facts.processes[host]}
+        for pid in wanted[host]:
+            if pid not in listed:
+                yield Skip("ranks", host, f"pid {pid} is gone", vital=not facts.jobs)
+            elif not may_be_rank(listed[pid]) and not is_exo(listed[pid]):
+                reason = f"pid {pid} is not an MLX process: it has not loaded libmlx"
+                yield Skip("ranks", host, reason, vital=not facts.jobs)
+
+
+@check(on=Occasion.LIVE_JOB)
+def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
+    settings = facts.settings
+    if settings is None:
+        return
+    killed = list(launcher.killed_launcher(facts, settings))
+    yield from killed
+    if settings.exit_status is not None and (orphans := launcher.orphans_of(facts)):
+        yield launcher.left_behind(orphans)
+    if any(job.live for job in facts.jobs):
+        # The command may have been one rank, whose peers someone else started.
+        yield from () if killed else launcher.failed_command(facts, settings)
+        return
+    found = _from_what_is_left(facts, settings)
+    yield from found
+    if not killed and all(one.severity != "error" for one in found):
+        yield from _unexplained_end(facts, settings)
+
+
+def _from_what_is_left(facts: Facts, settings: DiagnoseSettings) -> list[Finding]:
+    texts = [*facts.files, *(text for job in facts.jobs for text in facts.texts_of(job))]
+    if not facts.jobs:
+        texts += [
+            t for node in facts.reached for t in facts.node_texts(node.host, None, LAST_WORDS)
+        ]
+    found = [*_failures(facts, texts), *read_dumps(facts.files)]
+    if not settings.is_launcher or settings.saw_a_rank:
+        return found
+    # An exit code alone does not say why a rank never started.
+    words = launcher.last_words(facts)
+    return [_quoting(one, words) if one.id == RANK_DIED.id else one for one in found]
+
+
+def _unexplained_end(facts: Facts, settings: DiagnoseSettings) -> Iterator[Finding | Skip]:
+    if settings.exit_status is None:
+        why = "the ranks ended while they were read" if facts.jobs else "no MLX rank is running"
+        hint = "" if facts.files else "; if the job has already failed, pass its log with --log"
+        yield Skip("ranks", "", why + hint, vital=True)
+    elif failed := list(launcher.failed_command(facts, settings)):
+        yield from failed
+    elif not facts.jobs:
+        yield Skip("ranks", "", "no rank was seen; if they ran on other nodes, pass --hostfile")
+
+
+def _quoting(found: Finding, more: Sequence[Quote]) -> Finding:
+    return replace(found, evidence=tuple(dict.fromkeys((*more, *found.evidence)))[:MAX_QUOTES])
+
+
+def _ring(facts: Facts) -> tuple[Mapping[int, Sequence[Endpoint]], dict[int, str]]:
+    """Each rank's endpoints and host: of the job that was seen, else of the user's hostfile."""
+    for job in facts.jobs:
+        return job.entries, {r.number: r.host for r in job.ranks if r.number is not None}
+    members = facts.cluster.members if facts.cluster and facts.cluster.origin else ()
+    entries = {
+        rank: [
+            Endpoint(address, port)
+            for address, ports in zip(member.addresses, member.ports, strict=False)
+            for port in ports
+        ]
+        for rank, member in enumerate(members)
+    }
+    return entries, {rank: member.host for rank, member in enumerate(members)}
+
+
+def _failures(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
+    entries, hosts = _ring(facts)
+    closed = find_closed_sockets(entries, facts.context)
+    said = list(read_texts(texts, ignoring=OF_START_UP if _had_started(facts, texts) else ()))
+    causes = [found for found in said if not is_echo(found)]
+    first = _first_to_go(hosts, texts, closed)
+    if [(cause.id, cause.ranks) for cause in causes] == [(RING_EFAULT.id, ())] and first:
+        # A log that all ranks share does not say who wrote a line.
+        said[said.index(causes[0])] = replace(causes[0], ranks=first, confidence="likely")
+    # A rank that loses its peer says so. Sockets are asked only where no log could be read.
+    torn = not texts and any(map(was_torn_down, facts.jobs))
+    if not causes and (said or torn):
+        said += filter(None, [_cut_link(closed) or _unlogged_death(facts, texts, first, torn=torn)])
+    return (_placed(found, hosts) for found in said)
+
+
+def _had_started(facts: Facts, texts: Sequence[Text]) -> bool:
+    formed = any(r.ends_at(x) for job in facts.jobs for r in job.ranks for x in r.readings)
+    succeeded = facts.settings is not None and facts.settings.exit_status == 0
+    return formed or (succeeded and not any(text.log.exits for text in texts))
+
+
+def _cut_link(closed: ClosedSockets) -> Finding | None:
+    if not closed.cut_off:
+        return None
+    cut = closed.cut_off[0]
+    return finding(
+        RING_CONNECTION_RESET,
+        f"The link between ranks {cut.rank} and {cut.peer} was broken, and the job ended",
+        confidence="likely",
+        ranks=(cut.rank, cut.peer),
+        evidence=[quote(cut.host, "sockets", f"{cut.socket}; the far end is gone")],
+    )
+
+
+def _unlogged_death(
+    facts: Facts, texts: Sequence[Text], first: tuple[int, ...], *, torn: bool
+) -> Finding | None:
+    if torn:
+        ranks = [rank for job in facts.jobs for rank in job.ranks]
+        return finding(
+            RANK_DIED,
+            "Every rank has ended, and a connection was reset rather than closed. That is how "
+            "a death looks, and only rarely a clean end",
+            confidence="possible",
+            ranks=first,
+            evidence=(quote(rank.host, "processes", f"{rank.label} has ended") for rank in ranks),
+            fix="The job's log would settle it: pass it to `ringdoctor explain`.",
+        )
+    own = [text for text in texts if text.rank in first]
+    if not own or any(text.log.hits for text in own):
+        return None
+    return finding(
+        RANK_DIED,
+        f"Rank {first[0]} ended with no message, and the others followed it",
+        confidence="likely",
+        ranks=first,
+        evidence=(
+            quote(t.host, t.name, f"it ends: {last_line(t.content) or '(empty)'}") for t in own
+        ),
+    )
+
+
+def _placed(found: Finding, hosts: Mapping[int, str]) -> Finding:
+    known = dict.fromkeys(hosts[rank] for rank in found.ranks if rank in hosts)
+    return replace(found, hosts=found.hosts or tuple(known))
+
+
+def _first_to_go(
+    hosts: Mapping[int, str], texts: Sequence[Text], closed: ClosedSockets
+) -> tuple[int, ...]:
+    """A rank that tells of a lost peer, or that outlived a neighbour, was not the first."""
+    spoke = {text.rank for text in texts if text.log.has_echo}
+    suspects = hosts.keys() - spoke
+    if len(suspects) > 1:
+        suspects -= closed.followers
+    return tuple(suspects) if len(suspects) == 1 < len(hosts) else ()

@@ -1,0 +1,131 @@
+"""Each node's MLX, against the others'."""
+
+from collections.abc import Iterator
+
+from ringdoctor.checks import check
+from ringdoctor.facts.facts import Facts
+from ringdoctor.findings import finding, install_command, quote
+from ringdoctor.knowledge.kind import Kind, Proof, Stage
+from ringdoctor.knowledge.releases import FIRST_TO_RAISE, JACCL_RACE
+from ringdoctor.knowledge.setup import VERSION_SKEW
+from ringdoctor.majority import grouped, odd_ones
+from ringdoctor.parse.mlx_info import MlxInfo
+from ringdoctor.parse.system import version_tuple
+from ringdoctor.report.model import Finding
+from ringdoctor.sources.system import MLX
+from ringdoctor.text import listing
+
+LIBMLX_MISMATCH = Kind(
+    "libmlx-mismatch",
+    "A node's libmlx is not the one it should be",
+    "The same wheel has another library than on the other nodes, or than its own RECORD lists. "
+    "Wheels for different systems are expected to differ, and are not compared.",
+    "Reinstall MLX on that node, unless you built it yourself.",
+    Proof.FAULT,
+    Stage.RISK,
+    explains=("probe-failed", "silent-corruption"),
+)
+KNOWN_BAD_VERSION = Kind(
+    "known-bad-version",
+    "This MLX release has a known fault",
+    "Up to 0.32.0 a lost peer hangs the job silently. 0.31.2 also has a race in JACCL's all_sum "
+    "that gives wrong values.",
+    "Upgrade every node to MLX 0.32.1 or newer.",
+    Proof.FAULT,
+    Stage.RISK,
+)
+
+
+def _installs(facts: Facts) -> dict[str, MlxInfo]:
+    return {node.host: node.mlx for node in facts.reached if node.mlx and node.mlx.version}
+
+
+@check("mlx", needs=[MLX])
+def version_skew(facts: Facts) -> Iterator[Finding]:
+    installs = _installs(facts)
+    # Builds of one release for different backends carry different suffixes.
+    versions = {host: version_tuple(info.version)[:3] for host, info in installs.items()}
+    groups = grouped(versions)
+    if len(groups) > 1:
+        wanted = max(groups, key=lambda version: (len(groups[version]), version))
+        odd = [host for host, version in versions.items() if version != wanted]
+        parts = [f"{installs[hosts[0]].version} on {listing(hosts)}" for hosts in groups.values()]
+        release = ".".join(map(str, wanted))
+        yield finding(
+            VERSION_SKEW,
+            f"MLX is {', but '.join(parts)}",
+            hosts=odd,
+            ranks=facts.ranks_on(odd),
+            evidence=(quote(h, installs[h].python, f"mlx {installs[h].version}") for h in odd),
+            fix=_install(odd[0], installs[odd[0]], release),
+        )
+    for host, info in installs.items():
+        wheels = {found.name: found.version for found in info.distributions}
+        if info.backend and wheels.get("mlx", info.backend.version) != info.backend.version:
+            yield finding(
+                VERSION_SKEW,
+                f"{host} has mlx {wheels['mlx']} over {info.backend.name} {info.backend.version}",
+                hosts=[host],
+                ranks=facts.ranks_on([host]),
+                evidence=(quote(host, info.python, f"{n} {v}") for n, v in wheels.items()),
+                fix=_install(host, info, wheels["mlx"]),
+            )
+
+
+def _install(host: str, info: MlxInfo, release: str, *options: str, relation: str = "==") -> str:
+    backend = info.backend.name.removeprefix("mlx-").replace("-", "") if info.backend else "metal"
+    package = "mlx" if backend == "metal" else f"mlx[{backend}]"
+    return install_command(host, info, *options, f"{package}{relation}{release}")
+
+
+@check("mlx", needs=[MLX])
+def libmlx_mismatch(facts: Facts) -> Iterator[Finding]:
+    installs = {host: info for host, info in _installs(facts).items() if info.sha256}
+    altered = [
+        h for h, i in installs.items() if i.backend and i.backend.recorded_sha256 != i.sha256
+    ]
+    suspects = {"is not the file that its wheel installed": altered}
+    wheels = {
+        host: (info.backend.name, info.backend.version, info.backend.tag)
+        for host, info in installs.items()
+        if info.backend and host not in altered
+    }
+    suspects["differs although the wheels are named alike"] = [
+        host
+        for hosts in grouped(wheels).values()
+        for host in odd_ones({host: installs[host].sha256 for host in hosts})
+    ]
+    for how, hosts in suspects.items():
+        if hosts:
+            yield finding(
+                LIBMLX_MISMATCH,
+                f"libmlx on {listing(hosts)} {how}",
+                "warning",
+                hosts=hosts,
+                ranks=facts.ranks_on(hosts),
+                evidence=(quote(h, installs[h].library, installs[h].sha256) for h in hosts),
+                fix="\n".join(
+                    _install(h, installs[h], installs[h].version, "--force-reinstall")
+                    for h in hosts[:4]
+                ),
+            )
+
+
+@check("mlx", needs=[MLX])
+def known_bad_versions(facts: Facts) -> Iterator[Finding]:
+    installs = _installs(facts)
+    versions = {host: info.version for host, info in installs.items()}
+    for version, hosts in grouped(versions).items():
+        if () < (release := version_tuple(version)[:3]) < FIRST_TO_RAISE:
+            race = ", and its JACCL can give wrong sums" if release == JACCL_RACE else ""
+            summary = f"MLX {version} hangs silently when a peer is lost{race}"
+            yield finding(
+                KNOWN_BAD_VERSION,
+                summary,
+                "info",
+                hosts=hosts,
+                evidence=(quote(host, installs[host].python, f"mlx {version}") for host in hosts),
+                fix=_install(
+                    hosts[0], installs[hosts[0]], ".".join(map(str, FIRST_TO_RAISE)), relation=">="
+                ),
+            )

@@ -1,1 +1,0 @@
-"""Everything that touches a machine. It leaves raw evidence and judges nothing."""

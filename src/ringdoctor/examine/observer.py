@@ -1,0 +1,189 @@
+"""Examining running ranks: read them until their state is clear, then sample the stuck ones."""
+
+import itertools
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from ringdoctor.analysis.runner import wanted_sources
+from ringdoctor.backends import backend_of_rank
+from ringdoctor.evidence import NO_HOST, Capture
+from ringdoctor.facts.examination import SETTINGS, DiagnoseSettings
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import STALL_PROOF_S, Job
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.hang import policy
+from ringdoctor.parse.processes import Process
+from ringdoctor.recognition import may_be_rank
+from ringdoctor.remote import ranks
+from ringdoctor.remote.fleet import Fleet
+from ringdoctor.remote.gpu import run_gpu_test
+from ringdoctor.remote.interpreter import find_interpreter
+from ringdoctor.remote.lookout import Lookout
+from ringdoctor.remote.node import Asked, Node, clock_s
+from ringdoctor.remote.stacks import SampledRank, sample_ranks
+from ringdoctor.sources.logs import LOG_SIZE
+from ringdoctor.sources.source import When
+
+_FIRST_INTERVAL_S = 0.15
+_LONGEST_INTERVAL_S = 1.0
+# With no rank to date it by, a crash report this recent may be of the job that is asked about.
+_RECENT_CRASH_S = 3600.0
+# ps rounds ages down, and on a Mac its answer is stamped only once lsof has run too.
+_AGE_ERROR_S = 5.0
+
+Say = Callable[[str], None]
+_round_numbers = itertools.count()
+
+
+class Observer:
+    """Knows which processes each node has, and takes readings of all of them together."""
+
+    def __init__(self, fleet: Fleet, say: Say, logs: Sequence[str] = ()) -> None:
+        self.fleet = fleet
+        self.say = say
+        self.lookout = Lookout(fleet)
+        self.listed: dict[str, list[Process]] = {}
+        self.last_round = ""
+        # How much the job has printed, other than to `logs`.
+        self.other_output: Callable[[], int] = int
+        self._logs = logs
+        # What the chosen checks ask for.
+        self.wanted = list(wanted_sources(Facts.of(fleet.evidence)))
+
+    def ask_wanted(self, node: Node, *moments: When) -> list[Asked]:
+        """Two sources that share a command share its capture."""
+        due = {
+            query.name: source
+            for source in self.wanted
+            if source.when in moments and (query := source.query(node.os))
+            if query.argv or query.files
+        }
+        return [asked for source in due.values() for asked in node.ask(source)]
+
+    def look_around(self, node: Node, also: Sequence[int] = ()) -> None:
+        """Its processes, and the addresses that tell whose peer it is."""
+        if node.os:
+            asked = self.ask_wanted(node, When.ON_LOGIN, When.EACH_LOOK)
+            self.discover(node, also)
+            node.record(*asked, *ranks.ask_release(node, self.mlx_processes(node.host)))
+
+    def discover(self, node: Node, also: Sequence[int] = ()) -> None:
+        if node.os:
+            self.listed[node.host] = ranks.list_processes(node, also)
+
+    def mlx_processes(self, host: str) -> list[Process]:
+        return [process for process in self.listed.get(host, ()) if may_be_rank(process)]
+
+    def read(self, *, brief: bool = False) -> Facts:
+        key = self.last_round = str(next(_round_numbers))
+
+        def one(node: Node) -> None:
+            if node.host in self.listed:
+                found = self.mlx_processes(node.host)
+                # Only a ring's progress shows in its sockets.
+                unmetered = [p for p in found if not backend_of_rank(p.env).has_socket_ring]
+                sizes = [a for p in unmetered for a in ranks.ask_stderr(node, p, size_only=True)]
+                node.take_reading([process.pid for process in found], key, brief=brief)
+                node.record(*sizes)
+
+        self.fleet.each(one)
+        sizes = [self.other_output(), *map(os.path.getsize, filter(os.path.isfile, self._logs))]
+        self.fleet.evidence.captures.append(
+            Capture(NO_HOST, LOG_SIZE.name(), files={"": str(sum(sizes))})
+        )
+        return self.facts()
+
+    def facts(self) -> Facts:
+        self.fleet.record_losses()
+        return Facts.of(self.fleet.evidence)
+
+    def read_until_clear(self, stall_seconds: float) -> Facts:
+        """Two readings at least. With `stall_seconds` at 0, stop as soon as a stall is proven."""
+        started = time.monotonic()
+        facts = self.read()
+        # Where sockets have long been idle, the second reading only has to confirm it.
+        ages = [e.socket.since_received_s for job in facts.jobs for r in job.live for e in r.ends]
+        long_idle = bool(ages) and all(age and age > 2 * STALL_PROOF_S for age in ages)
+        interval_s = _FIRST_INTERVAL_S / (3 if long_idle else 1)
+        while any(map(self.mlx_processes, self.listed)):
+            time.sleep(interval_s)
+            facts = self.read()
+            watched_s = time.monotonic() - started
+            unclear = [
+                j for j in facts.jobs if not policy.is_clear(j, facts, watched_s, stall_seconds)
+            ]
+            if not unclear:
+                break
+            if not unclear[0].moved:
+                self.say(f"Nothing has moved for {unclear[0].quiet_s or watched_s:.0f} s; watching")
+            interval_s = min(interval_s * 2, _LONGEST_INTERVAL_S)
+        return facts
+
+    def record_settings(self, settings: DiagnoseSettings) -> None:
+        text = msgspec.json.encode(settings).decode()
+        self.fleet.evidence.captures.append(Capture(NO_HOST, SETTINGS.name(), text=text))
+
+    def examine(self, settings: DiagnoseSettings) -> None:
+        """The processes must have been discovered."""
+        self.record_settings(settings)
+        self.say("Reading threads and sockets")
+        facts = self.read_until_clear(settings.stall_seconds)
+        stuck = [job for job in facts.jobs if not job.is_running]
+        if stuck or not facts.jobs:
+            self.say("Sampling stacks")
+            self._look_closer(facts, stuck, settings)
+        by_logs = [job for job in facts.jobs if job.is_running and not job.backend.has_socket_ring]
+        for rank in (rank for job in by_logs for rank in job.live):
+            if node := self.fleet.node(rank.host):
+                node.record(*ranks.ask_stderr(node, rank.process))
+
+    def _look_closer(self, facts: Facts, stuck: Sequence[Job], settings: DiagnoseSettings) -> None:
+        pausing = {job: policy.may_pause(job, facts, settings.stall_seconds) for job in stuck}
+        on_host: dict[str, list[tuple[Job, Rank]]] = defaultdict(list)
+        for job in stuck:
+            for rank in job.ranks:
+                on_host[rank.host].append((job, rank))
+
+        starts = [rank.started_s for job in stuck for rank in job.ranks]
+        crashed_within_s = clock_s() - min(starts) + _AGE_ERROR_S if starts else _RECENT_CRASH_S
+
+        def one(node: Node) -> None:
+            here = on_host[node.host]
+            asked = [a for _, rank in here for a in ranks.ask_stderr(node, rank.process)]
+            asked += ranks.ask_exo_log(node, self.listed.get(node.host, ()))
+            asked += [
+                *ranks.ask_crash_reports(node, crashed_within_s),
+                *self.ask_wanted(node, When.EACH_LOOK),
+            ]
+            sample_ranks(node, [_sampled(rank, pausing[job]) for job, rank in here if rank.alive])
+            node.record(*asked)
+            # Our own probe's hang is tested after it has been ended.
+            if node.read_gauges() and not settings.known_stall_s:
+                self._test_gpu_if_harmless(node, facts, settings)
+
+        self.fleet.each(lambda node: one(node) if node.os else None)
+        # Sampling takes a while. A last reading shows whether the job went on meanwhile.
+        if any(not policy.is_beyond_hope(job, facts) for job in stuck):
+            self.read()
+
+    def _test_gpu_if_harmless(self, node: Node, facts: Facts, settings: DiagnoseSettings) -> None:
+        jobs = [job for job in facts.all_jobs if any(r.host == node.host for r in job.live)]
+        if not all(policy.has_failed(job, facts, settings.stall_seconds) for job in jobs):
+            node.evidence.skip(
+                "gpu", "the GPU is not tested beside a job that may be working", node.host
+            )
+            return
+        mlx = find_interpreter(node, self.fleet.access.python)
+        if mlx and mlx.gpu:
+            run_gpu_test(node, [rank.process for job in jobs for rank in job.live])
+
+
+def _sampled(rank: Rank, may_pause: bool) -> SampledRank:
+    """A rank that someone has stopped is never attached to."""
+    return SampledRank(
+        rank.process, rank.label, may_pause and rank.activity is not Activity.STOPPED
+    )

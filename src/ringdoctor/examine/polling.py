@@ -1,0 +1,123 @@
+"""Reading cheap counters again and again, in memory that does not grow."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ringdoctor.examine.observer import Observer
+from ringdoctor.facts.facts import Facts
+from ringdoctor.remote.node import Node
+from ringdoctor.sources.logs import LOG_SIZE
+from ringdoctor.sources.processes import GROUP_FILE
+from ringdoctor.sources.source import Source
+from ringdoctor.sources.system import CONNECTION, UNAME
+from ringdoctor.sources.threads import READING, SOCKET_COUNTERS
+
+_RECONNECT_PAUSE_S = 3.0
+
+
+def _names(*sources: Source[object]) -> set[str]:
+    return {query.name for source in sources for query in source.queries.values()}
+
+
+_OF_THE_LOGIN = _names(CONNECTION, UNAME)
+_OF_A_READING = _names(*READING, SOCKET_COUNTERS)
+_OF_A_PROCESS = _names(GROUP_FILE, LOG_SIZE)
+
+
+class Poller:
+    """The fleet must have been connected."""
+
+    def __init__(self, observer: Observer, tell: Callable[[str], None]) -> None:
+        self._observer = observer
+        self._fleet = observer.fleet
+        self._captures = observer.fleet.evidence.captures
+        self._tell = tell
+        self._searched: dict[str, Node] = {}
+        self._reconnecting: dict[str, threading.Thread] = {}
+        self._facts: Facts | None = None
+
+    def poll(self, *, keep_searching: bool = False) -> Facts:
+        self._forget_readings()
+        self._search(keep_searching)
+        self._facts = self._observer.read(brief=True)
+        self._reconnect(self._facts)
+        return self._facts
+
+    def reconsider(self) -> Facts:
+        """The last poll's facts, after something was added to its evidence."""
+        self._facts = self._observer.facts()
+        return self._facts
+
+    def start_afresh(self) -> None:
+        """Forget the ranks that are gone."""
+        self._searched.clear()
+
+    @contextmanager
+    def looking_closer(self) -> Iterator[None]:
+        """Stacks and gauges are of one moment, and must not colour later polls."""
+        mark = len(self._captures)
+        yield
+        added = self._captures[mark:]
+        lasting = [capture for capture in added if capture.source in _OF_THE_LOGIN]
+        self._captures[mark : mark + len(added)] = lasting
+
+    def _search(self, even_if_whole: bool) -> None:
+        """Listing processes costs more than reading them, so it stops once the jobs are whole."""
+        jobs = [job for job in (self._facts.jobs if self._facts else ()) if job.live]
+        settled = bool(jobs) and not any(
+            job.absent or not job.ranks[0].size for job in jobs if not job.moved
+        )
+        mark = len(self._captures)
+        unchanged = set()
+
+        def one(node: Node) -> None:
+            known = self._observer.listed.get(node.host, [])
+            if self._searched.get(node.host) is not node:
+                self._searched[node.host] = node
+                self._observer.look_around(node)
+            elif even_if_whole or not settled:
+                before = {(p.pid, p.library) for p in known}
+                self._observer.discover(node)
+                if {(p.pid, p.library) for p in self._observer.mlx_processes(node.host)} <= before:
+                    self._observer.listed[node.host] = known
+                    unchanged.add(node.host)
+
+        self._fleet.each(one)
+        # With no new rank the old listing stays, since it remembers those that have died.
+        added = self._captures[mark:]
+        self._captures[mark : mark + len(added)] = [c for c in added if c.host not in unchanged]
+
+    def _forget_readings(self) -> None:
+        """Each job keeps the reading since which it has been still, and the last."""
+        rounds = {self._observer.last_round}
+        for job in self._facts.jobs if self._facts else ():
+            rounds |= {r.readings[r.frozen_since].key for r in job.live if r.readings}
+        pids = {str(p.pid) for listed in self._observer.listed.values() for p in listed}
+        old = self._captures[:]
+        newest = {
+            (capture.host, capture.source, capture.key): position
+            for position, capture in enumerate(old)
+            if (capture.source not in _OF_A_READING or capture.key in rounds)
+            and (capture.source not in _OF_A_PROCESS or capture.key in {"", *pids})
+        }
+        # A slice, because a node that is reconnecting appends meanwhile.
+        self._captures[: len(old)] = [old[position] for position in sorted(newest.values())]
+
+    def _reconnect(self, facts: Facts) -> None:
+        for host, node in facts.nodes.items():
+            attempt = self._reconnecting.get(host)
+            if node.failure and not (attempt and attempt.is_alive()):
+                if attempt is None:
+                    self._tell(f"{host} has dropped off SSH ({node.failure.error}); trying again")
+                attempt = threading.Thread(target=self._connect, args=(host,), daemon=True)
+                self._reconnecting[host] = attempt
+                attempt.start()
+            elif attempt and not node.failure:
+                self._tell(f"{host} is back")
+                del self._reconnecting[host]
+
+    def _connect(self, host: str) -> None:
+        self._fleet.connect(hosts=[host])
+        time.sleep(_RECONNECT_PAUSE_S)

@@ -1,0 +1,85 @@
+"""What the sockets of ranks that have ended still tell, for the minute that they linger."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ringdoctor.cluster.model import Endpoint
+from ringdoctor.facts.jobs import ClusterContext, Job
+from ringdoctor.facts.sides import socket_key
+from ringdoctor.parse.sockets import CLOSED_FIRST, Socket
+
+# The peer has not acknowledged the close.
+_UNANSWERED = ("FIN_WAIT_1", "LAST_ACK", "CLOSING")
+
+
+@dataclass(frozen=True)
+class ClosedSocket:
+    """One end of a ring connection that has ended."""
+
+    host: str
+    socket: Socket
+    # The rank that it belonged to, and the rank at its other end.
+    rank: int
+    peer: int
+
+
+@dataclass(frozen=True)
+class ClosedSockets:
+    """Those of one ring, on every node that was searched."""
+
+    sockets: tuple[ClosedSocket, ...]
+    # Whether they can be of one run only. An earlier run on the same ports leaves its own.
+    of_one_run: bool
+    context: ClusterContext
+
+    @property
+    def followers(self) -> set[int]:
+        """Ranks that outlived a neighbour: the end that closes first is left with TIME_WAIT."""
+        closed_first = (one for one in self.sockets if one.socket.state in CLOSED_FIRST)
+        return {one.peer for one in closed_first} if self.of_one_run else set()
+
+    @property
+    def cut_off(self) -> list[ClosedSocket]:
+        """Those that still send to an end that is no more, and get no reset for it."""
+        return [
+            one
+            for one in self.sockets
+            if one.socket.state in _UNANSWERED
+            and one.socket.retransmits > 1
+            and socket_key(one.host, one.socket.peer, one.socket.local) not in self.context.sockets
+        ]
+
+
+def find_closed_sockets(
+    entries: Mapping[int, Sequence[Endpoint]], context: ClusterContext
+) -> ClosedSockets:
+    """`entries` has what each rank of the ring listened on."""
+    size = len(entries)
+    listeners = {endpoint: number for number, entry in entries.items() for endpoint in entry}
+    sockets = []
+    connections: Counter[Endpoint] = Counter()
+    for host, table in context.tables.items():
+        for socket in table:
+            if socket.state in (*CLOSED_FIRST, *_UNANSWERED):
+                if (rank := listeners.get(socket.local)) is not None:
+                    sockets.append(ClosedSocket(host, socket, rank, (rank - 1) % size))
+                    connections[socket.local] += 1
+                elif (peer := listeners.get(socket.peer)) is not None:
+                    sockets.append(ClosedSocket(host, socket, (peer - 1) % size, peer))
+                    connections[socket.peer] += 1
+    return ClosedSockets(tuple(sockets), max(connections.values(), default=0) == 1, context)
+
+
+def was_torn_down(job: Job) -> bool:
+    """Ranks that finish have read all that was sent, so a connection rarely ends in a reset."""
+    known = job.context.sockets
+    searched = all(job.context.tables.get(rank.host) for rank in job.ranks)
+    return searched and any(
+        socket_key(rank.host, end.socket.local, end.socket.peer) not in known
+        and socket_key(rank.host, end.socket.peer, end.socket.local) not in known
+        for rank in job.ranks
+        for reading in rank.readings
+        for end in rank.ends_at(reading)
+        if len(job.ranks) == job.size
+    )

@@ -1,0 +1,79 @@
+"""Building a finding, its quotes and the commands in its fix."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from itertools import islice
+
+from ringdoctor.cluster.model import is_loopback
+from ringdoctor.knowledge.kind import Kind
+from ringdoctor.parse.mlx_info import MlxInfo
+from ringdoctor.report.model import Confidence, Finding, Quote, Severity
+from ringdoctor.text import clip, plain
+
+MAX_QUOTES = 8
+# A summary may begin with a host's name, which must keep its case.
+_STARTS_LOW = re.compile(r"^(?:ranks?|pid|the|a|every|nothing|what)(?= )")
+
+
+def finding(
+    kind: Kind,
+    summary: str,
+    severity: Severity = "error",
+    confidence: Confidence = "confirmed",
+    *,
+    hosts: Iterable[str] = (),
+    ranks: Iterable[int | None] = (),
+    victims: Iterable[int | None] = (),
+    evidence: Iterable[Quote] = (),
+    fix: str = "",
+) -> Finding:
+    """`fix` is what is particular to this case; the catalog's advice is added to it later.
+
+    Its lines that start with `$ ` are commands to paste.
+    """
+    hosts, ranks = list(hosts), list(ranks)
+    if len(hosts) == len(ranks):
+        # "Ranks 1 and 2 on a and b" must pair up.
+        hosts = [
+            host for _, host in sorted(zip(ranks, hosts, strict=True), key=lambda p: p[0] or 0)
+        ]
+    culprits = {rank for rank in ranks if rank is not None}
+    return Finding(
+        kind.id,
+        severity,
+        confidence,
+        _STARTS_LOW.sub(lambda word: word[0].capitalize(), " ".join(plain(summary).split())),
+        hosts=tuple(dict.fromkeys(filter(None, hosts))),
+        ranks=tuple(sorted(culprits)),
+        victims=tuple(sorted({rank for rank in victims if rank is not None} - culprits)),
+        evidence=tuple(islice(evidence, MAX_QUOTES)),
+        fix=plain(fix).strip(),
+    )
+
+
+def quote(host: str, source: str, text: str) -> Quote:
+    return Quote(host, plain(source), clip(plain(text), 400))
+
+
+def on_host(host: str, *argv: str) -> str:
+    """A line of a fix that runs a command on a node."""
+    command = shlex.join(" ".join(word.split()) for word in argv)
+    if is_loopback(host):
+        return f"$ {command}"
+    return f"$ ssh {'-t ' if argv[0] == 'sudo' else ''}{shlex.quote(host)} {shlex.quote(command)}"
+
+
+class LoggedFinding(Finding, frozen=True):
+    """One that only a log or a crash report tells of. It may be a fault that was also seen live."""
+
+
+def install_command(host: str, mlx: MlxInfo | None, *arguments: str) -> str:
+    """A line of a fix that installs packages. An environment that uv made has no pip."""
+    python = mlx.python if mlx else "python3"
+    if mlx is None or mlx.has_pip:
+        return on_host(host, python, "-m", "pip", "install", *arguments)
+    if mlx.uv:
+        return on_host(host, mlx.uv, "pip", "install", "--python", python, *arguments)
+    steps = ["ensurepip"], ["pip", "install", *arguments]
+    return "\n".join(on_host(host, python, "-m", *step) for step in steps)

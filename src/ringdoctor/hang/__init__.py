@@ -1,0 +1,1 @@
+"""Naming the cause of a hang, from a job's ranks, logs and stacks."""

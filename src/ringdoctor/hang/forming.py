@@ -1,0 +1,137 @@
+"""Groups that never formed."""
+
+from collections.abc import Iterator
+
+from ringdoctor.backends import NO_BACKEND
+from ringdoctor.cluster.model import WILDCARD
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.ranks import LEFT, RIGHT, Activity, Rank
+from ringdoctor.findings import finding, quote
+from ringdoctor.hang.case import Case, RankRef, names, subject_and_verb
+from ringdoctor.hang.hostfiles import View, disagreements
+from ringdoctor.knowledge.setup import HOSTFILE_DISAGREEMENT, WORLD_SIZE_ONE
+from ringdoctor.parse.sockets import LISTEN, SYN_SENT
+from ringdoctor.report.model import Finding, Quote
+
+# The culprits, what is wrong with them, and what to do.
+_Gap = tuple[list[RankRef], str, str]
+
+
+def lone_ranks(facts: Facts) -> Iterator[Finding]:
+    lone = [
+        job.live[0] for job in facts.jobs if job.size == 1 and job.live and _is_alone(job.live[0])
+    ]
+    launched = [rank for rank in lone if rank.number is not None and not rank.is_exo]
+    if lone:
+        meant_more = len(launched) > 1 or any(rank.number for rank in launched)
+        sure = all(rank.size == 1 for rank in lone) or meant_more
+        yield finding(
+            WORLD_SIZE_ONE,
+            subject_and_verb(lone, "is in a group of one", "are each in a group of one")
+            + (": exo placed the model on one node" if lone[0].is_exo else ""),
+            "error" if meant_more or (launched and len(facts.nodes) > 1) else "warning",
+            "confirmed" if sure else "likely",
+            hosts=(rank.host for rank in lone),
+            ranks=(rank.number for rank in lone),
+            evidence=(
+                quote(r.host, "sockets", f"pid {r.process.pid} has no ring socket") for r in lone
+            ),
+        )
+
+
+def _is_alone(rank: Rank) -> bool:
+    sockets_known = bool(rank.readings) and rank.readings[-1].sockets is not None
+    ungrouped = rank.backend is NO_BACKEND or rank.number is None
+    return rank.size == 1 or (sockets_known and ungrouped and not rank.inferred_sides)
+
+
+def disagreement(case: Case) -> Finding | None:
+    job = case.job
+    if not job.is_joining:
+        return None
+    views = [View(rank.number, rank.host, "hostfile", rank.ring) for rank in job.live if rank.ring]
+    if found := next(disagreements(views), None):
+        culprits = [job.by_number[number] for number in found.ranks]
+        return case.verdict(HOSTFILE_DISAGREEMENT, found.summary, culprits, evidence=found.evidence)
+    for rank in job.live:
+        dialler = job.by_number.get(rank.neighbour(LEFT))
+        if dialler is None:
+            continue
+        for dialled in dialler.entry(rank.number)[:1]:
+            listening = [s.local for s in rank.handshakes if s.state == LISTEN]
+            node = case.facts.nodes[rank.host]
+            # exo's ranks listen on every address, but their node may not have this one.
+            if listening and listening[0].address == WILDCARD and node.lacks(dialled.address):
+                summary = (
+                    f"{dialler.label} connects to {dialled}, which is no address of {rank.host}"
+                )
+                return case.verdict(HOSTFILE_DISAGREEMENT, summary, [rank, dialler])
+    return None
+
+
+def never_formed(case: Case) -> Finding | None:
+    job = case.job
+    if not (job.is_joining and job.is_stalled):
+        return None
+    culprits, why, fix = _first_gap(case)
+    # A rank that is alive may still be loading, and its age says nothing of the others' wait.
+    late = [r for r in culprits if isinstance(r, Rank) and len(culprits) == 1 and not r.ends]
+    computing = any(rank.activity is Activity.COMPUTING for rank in late)
+    return case.verdict(
+        job.backend.start_failure,
+        f"the group has not formed after {job.stall_s:.0f} s: {why}",
+        culprits,
+        case.severity(computing=computing, as_seen=bool(late)),
+        "likely" if culprits else "possible",
+        _handshakes(job.live),
+        fix,
+    )
+
+
+def _handshakes(ranks: list[Rank]) -> Iterator[Quote]:
+    return (quote(r.host, "sockets", str(socket)) for r in ranks for socket in r.handshakes)
+
+
+def _first_gap(case: Case) -> _Gap:
+    """Links form in the order N-1 to 0, 0 to 1 and so on, so the first one missing is the cause."""
+    job = case.job
+    gone = job.gone
+    # A rank that was dialled did start. It gave up later, when the next one never listened.
+    never_started = [
+        absent
+        for absent in gone
+        if not (left := job.by_number.get((absent.number - 1) % job.size))
+        or RIGHT in left.lost_sides
+    ]
+    if gone:
+        return (
+            [*(never_started or gone)],
+            f"{subject_and_verb(never_started or gone, 'is', 'are')} not running",
+            "",
+        )
+    if job.backend.has_socket_ring:
+        order = (job.size - 1, *range(job.size - 1))
+        if gap := next(filter(None, (_gap_after(case, number) for number in order)), None):
+            return gap
+    waiting = job.doing(Activity.JOINING) or job.live
+    unseen = f" for {names(job.absent)}" if job.absent else ""
+    return [], f"{subject_and_verb(waiting, 'waits', 'wait')}{unseen}", case.whole_cluster_command
+
+
+def _gap_after(case: Case, number: int) -> _Gap | None:
+    """What keeps this rank from connecting to the next one, if anything does."""
+    job = case.job
+    source, target = job.by_number.get(number), job.by_number.get((number + 1) % job.size)
+    if source is None:
+        return None
+    if to := next((s.peer for s in source.handshakes if s.state == SYN_SENT), None):
+        advice = case.facts.nodes[source.host].platform.dial_advice
+        ends: list[RankRef] = [source, target] if target else [source]
+        return ends, f"{source.label} gets no answer from {to}", advice
+    if target is None or RIGHT not in source.lost_sides:
+        return None
+    if target.handshakes:
+        return [source, target], f"{target.label} listens, but {source.label} does not connect", ""
+    if LEFT in target.lost_sides:
+        return [target], f"{target.label} is not listening", ""
+    return [target], f"{target.label} took another connection for its neighbour", ""

@@ -1,0 +1,97 @@
+"""Ranks that wait for their own GPU. Only time tells these from a long computation."""
+
+from ringdoctor.facts.gpu import HELD
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.findings import quote
+from ringdoctor.hang.case import Case, socket_quotes, subject_and_verb
+from ringdoctor.knowledge.frames import Doing
+from ringdoctor.knowledge.kind import Kind, Proof, Stage
+from ringdoctor.report.model import Finding
+
+FENCE_DEADLOCK = Kind(
+    "fence-deadlock",
+    "A rank is deadlocked in a fence",
+    "Under fast synch its stream thread spins in Fence::wait while its GPU spins too, and "
+    "neither signals the other. Ranks that wait inside a collective are its victims.",
+    "Run without MLX_METAL_FAST_SYNCH; for exo, pass --no-fast-synch or set "
+    "EXO_FAST_SYNCH=false. No MLX release is known to fix it. Once the ranks have ended, test "
+    "the GPU with `ringdoctor check HOSTFILE --only gpu`.",
+    Proof.STAND_IN,
+    Stage.GPU_WAIT,
+    avoid="`kill -9` on such a rank can lock its GPU until a reboot: try a plain `kill` first, "
+    "and save your work on that Mac.",
+)
+CUDA_EVENT_HANG = Kind(
+    "cuda-event-hang",
+    "A CUDA rank waits for an event that never comes",
+    "It naps in cu::AtomicEvent::wait while its socket workers have nothing to do, so it is not "
+    "waiting for a peer.",
+    "No fix is known. Restart all ranks, try the newest MLX on the CUDA nodes, and report it to "
+    "MLX with a bundle.",
+    Proof.STAND_IN,
+    Stage.GPU_WAIT,
+    avoid="Moving the barrier to the CPU stream did not help where this was reported.",
+)
+
+
+def _gpu_is_idle(case: Case, rank: Rank) -> bool:
+    gauge = case.facts.gpus[rank.host].gauge
+    return gauge.frequency_mhz == 0 or gauge.utilisation_percent == 0
+
+
+def _waits_unseen(case: Case, rank: Rank) -> bool:
+    """In one form of the deadlock no CPU thread spins, and only the GPU does."""
+    gpu = case.facts.gpus[rank.host]
+    long_enough = case.severity(computing=gpu.state != HELD) == "error"
+    on_metal = case.facts.nodes[rank.host].platform.has_metal
+    return on_metal and bool(rank.fast_synch) and gpu.saturated and long_enough
+
+
+def fence_deadlock(case: Case) -> Finding | None:
+    job = case.job
+    spinning = job.doing(Activity.FENCE)
+    ranks = spinning or [r for r in job.doing(Activity.GPU_WAIT) if _waits_unseen(case, r)]
+    if not ranks or not (job.is_stalled or job.quiet_s is None):
+        return None
+    severity = case.severity()
+    what = "spun in Fence::wait" if spinning else "waited for a spinning GPU under fast synch"
+    doubt = ". A long GPU step looks the same" if severity == "warning" else ""
+    # Our own probe's steps are short, and an idle GPU is in no step at all.
+    certain = spinning and (job.known_stall_s or all(_gpu_is_idle(case, r) for r in ranks))
+    return case.verdict(
+        FENCE_DEADLOCK,
+        f"{subject_and_verb(ranks, 'has', 'have')} {what}{case.for_how_long} "
+        f"with nothing sent{doubt}",
+        ranks,
+        severity,
+        "possible" if severity == "warning" else "confirmed" if certain else "likely",
+        (
+            quote(
+                r.host, "sample", "a stream thread is in Fence::wait; no socket worker has a task"
+            )
+            for r in spinning
+        ),
+    )
+
+
+def cuda_event(case: Case) -> Finding | None:
+    job = case.job
+    ranks = [
+        rank
+        for rank in job.doing(Activity.GPU_WAIT)
+        if (rank.dump.find(Doing.CUDA_WAIT) if rank.dump else rank.process.maps_cuda)
+    ]
+    if not ranks or not (job.is_stalled or job.quiet_s is None):
+        return None
+    busy = any(case.facts.gpus[rank.host].saturated for rank in ranks)
+    severity = case.severity(computing=busy)
+    doubt = ". A long GPU step looks the same" if severity == "warning" else ""
+    return case.verdict(
+        CUDA_EVENT_HANG,
+        f"{subject_and_verb(ranks, 'has', 'have')} waited for a CUDA event{case.for_how_long}, "
+        f"and for no peer{doubt}",
+        ranks,
+        severity,
+        "likely" if severity == "error" else "possible",
+        socket_quotes(ranks[:2]),
+    )

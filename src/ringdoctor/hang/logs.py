@@ -1,0 +1,183 @@
+"""What logs and crash reports say."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+from msgspec.structs import astuple
+
+from ringdoctor.facts.texts import Text
+from ringdoctor.findings import LoggedFinding, finding, quote
+from ringdoctor.knowledge.frames import CRASH_FRAMES
+from ringdoctor.knowledge.jaccl import JACCL_CONNECT_FAILED
+from ringdoctor.knowledge.kind import Kind
+from ringdoctor.knowledge.messages import MESSAGES
+from ringdoctor.knowledge.ring import (
+    RANK_DIED,
+    RANK_STARTUP_FAILED,
+    RING_ABANDONED_PROMISES,
+    RING_BIND_FAILED,
+    RING_CONNECT_REFUSED,
+    RING_CONNECT_TIMEOUT,
+    RING_INIT_STUCK,
+    RING_NO_ROUTE,
+    RING_SOCKET_ERROR,
+    SWALLOWED_EXCEPTION,
+)
+from ringdoctor.knowledge.setup import HOSTFILE_DISAGREEMENT, HOSTFILE_INVALID, WORLD_SIZE_ONE
+from ringdoctor.majority import grouped
+from ringdoctor.parse.log import Exit, Hit
+from ringdoctor.platforms import platform_named
+from ringdoctor.report.model import Confidence, Finding, Quote
+from ringdoctor.text import listing, rank_listing
+
+# In the log of a job that did start, these are from an earlier run or were survived.
+OF_START_UP = (
+    RANK_STARTUP_FAILED,
+    RING_BIND_FAILED,
+    RING_CONNECT_REFUSED,
+    RING_CONNECT_TIMEOUT,
+    RING_NO_ROUTE,
+    RING_INIT_STUCK,
+    HOSTFILE_INVALID,
+    HOSTFILE_DISAGREEMENT,
+    WORLD_SIZE_ONE,
+)
+_CONNECT_ERRORS = (RING_NO_ROUTE, RING_CONNECT_TIMEOUT, JACCL_CONNECT_FAILED)
+_SAYS_NOTHING = (RING_SOCKET_ERROR, RING_ABANDONED_PROMISES)
+_ABORTED = (-6, 134)
+# mlx.launch's own clean-up, and the hang-up that follows it over ssh -tt.
+_ASKED_TO_END = (0, -15, 143, -1, 129, -2, 130)
+
+
+_Hits = Mapping[Kind, list[tuple[Text, Hit]]]
+
+
+def read_texts(texts: Sequence[Text], *, ignoring: Sequence[Kind] = ()) -> Iterator[Finding]:
+    for found in _read(texts, _hits_by_kind(texts, ignoring)):
+        yield LoggedFinding(*astuple(found))
+
+
+def is_echo(found: Finding) -> bool:
+    """For a finding that was read from a log."""
+    return any(message.id == found.id and message.kind.is_echo for message in MESSAGES)
+
+
+def _hits_by_kind(texts: Sequence[Text], ignoring: Sequence[Kind]) -> _Hits:
+    hits: dict[Kind, list[tuple[Text, Hit]]] = defaultdict(list)
+    for text in texts:
+        for hit in text.log.hits:
+            if hit.message.kind not in ignoring:
+                hits[hit.message.kind].append((text, hit))
+    # A rank that is going down closes sockets under its own workers, which log EBADF.
+    if any(kind.id.startswith("ring-") and kind not in _SAYS_NOTHING for kind in hits):
+        hits.pop(RING_SOCKET_ERROR, None)
+    return hits
+
+
+def _read(texts: Sequence[Text], hits: _Hits) -> Iterator[Finding]:
+    failures = [(t, exit) for t in texts for exit in t.log.exits if exit.code not in _ASKED_TO_END]
+    # These raise or abort, so a rank's exit needs no other reason.
+    fatal = [k for k in hits if k.aborts or not (k.is_echo or k is SWALLOWED_EXCEPTION)]
+    # A lone fatal message and a lone failed rank belong together.
+    failed = {exit.rank for _, exit in failures}
+    writer = failed.pop() if len(failed) == 1 == len(fatal) else None
+    for kind, found in hits.items():
+        for one_fault in _by_fault(kind, found):
+            yield _of_hits(kind, one_fault, writer if kind in fatal else None)
+    crashes = [found for text in texts for found in _crash(text)]
+    yield from crashes
+    if failures and not fatal and not crashes:
+        yield from _of_exits(failures, echoed=bool(hits))
+    yield from _each_alone(texts)
+
+
+def _by_fault(kind: Kind, found: list[tuple[Text, Hit]]) -> list[list[tuple[Text, Hit]]]:
+    """A taken port and a missing address are two faults of one kind. Echoes are told once."""
+    meanings = {n: kind.is_echo or hit.message.meaning for n, (_, hit) in enumerate(found)}
+    return [[found[n] for n in group] for group in sorted(grouped(meanings).values())]
+
+
+def _each_alone(texts: Sequence[Text]) -> Iterator[Finding]:
+    alone = [text for text in texts if text.log.times_alone]
+    if sum(text.log.times_alone for text in alone) > 1:
+        evidence = (quote(text.host, text.name, "rank 0 of 1") for text in alone)
+        summary = "Several processes each say that they are rank 0 of 1"
+        yield finding(WORLD_SIZE_ONE, summary, confidence="likely", evidence=evidence)
+
+
+def _hit_quote(text: Text, hit: Hit) -> Quote:
+    return quote(text.host, text.name, hit.line + (f" (x{hit.count})" if hit.count > 1 else ""))
+
+
+def _of_hits(kind: Kind, found: list[tuple[Text, Hit]], writer: int | None) -> Finding:
+    first = found[0][1]
+    blamed = [text for text, hit in found if hit.message.blames_writer]
+    suffering = [text for text, hit in found if not hit.message.blames_writer]
+    errno = f" ({first.errno_name})" if first.errno_name else ""
+    writers = [text.rank for text, _ in found if text.rank is not None]
+    where = f", says the log of {rank_listing(writers)}" if writers else ""
+    systems = {hit.system for _, hit in found if hit.errno_name in ("EHOSTUNREACH", "ETIMEDOUT")}
+    advice = [platform_named(system).dial_advice for system in systems if kind in _CONNECT_ERRORS]
+    return finding(
+        kind,
+        f"{first.message.meaning}{errno}{where}",
+        confidence=cast(Confidence, first.message.confidence),
+        hosts=(text.host for text in blamed),
+        ranks=(writer if text.rank is None else text.rank for text in blamed),
+        victims=(writer if text.rank is None else text.rank for text in suffering),
+        evidence=(_hit_quote(text, hit) for text, hit in found),
+        fix="".join(advice),
+    )
+
+
+def _of_exits(failures: list[tuple[Text, Exit]], *, echoed: bool) -> Iterator[Finding]:
+    """Over SSH a signal becomes 255, while a rank that lost its peer raises and exits with 1."""
+    # mlx.launch reports exits as they come, so in one log only the first can be the cause.
+    firsts = list({id(text): (text, exit) for text, exit in reversed(failures)}.values())
+    dead = [(t, e) for t, e in firsts if not echoed or not (0 < e.code < 128 or e.code in _ABORTED)]
+    if dead:
+        ranks = [text.rank if exit.rank is None else exit.rank for text, exit in dead]
+        known = [rank for rank in ranks if rank is not None]
+        who = rank_listing(known).capitalize() if known else "A runner"
+        yield finding(
+            RANK_DIED,
+            f"{who} ended with code {listing(exit.code for _, exit in dead)}",
+            confidence="likely",
+            hosts=(text.host for text, exit in dead if exit.rank is None),
+            ranks=ranks,
+            evidence=(quote(text.host, text.name, exit.line) for text, exit in dead),
+        )
+
+
+def _crash(text: Text) -> Iterator[Finding]:
+    crash = text.crash
+    if crash is None:
+        return
+    for kind, pattern in CRASH_FRAMES:
+        if frame := next(filter(pattern.search, crash.frames), None):
+            victim = kind.is_echo
+            yield finding(
+                kind,
+                f"{kind.title}: {crash.signal} in a frame that is known for it",
+                confidence="likely",
+                hosts=() if victim else [text.host],
+                ranks=() if victim else [text.rank],
+                victims=[text.rank] if victim else (),
+                evidence=[quote(text.host, text.name, f"{crash.signal} in {frame}")],
+                fix="The report omits Metal's reason, which may also be a lack of memory: read "
+                "the rank's stderr."
+                if victim
+                else "",
+            )
+            return
+    if crash.uses_mlx and not text.log.hits:
+        frame = next((frame for frame in crash.frames if "mlx" in frame), "an unknown frame")
+        yield finding(
+            RANK_DIED,
+            f"An MLX process crashed with {crash.signal}",
+            confidence="likely",
+            hosts=[text.host],
+            ranks=[text.rank],
+            evidence=[quote(text.host, text.name, f"{crash.signal} in {frame}")],
+        )

@@ -1,0 +1,76 @@
+"""What the evidence so far permits: to stop watching, to pause a rank, to put work on its GPU."""
+
+import math
+
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import STALL_PROOF_S, Job
+from ringdoctor.facts.ranks import Activity
+from ringdoctor.hang.case import Case
+from ringdoctor.hang.classes import classify
+
+# Where a stall's age is known, we wait this long at most for it to reach --stall-seconds.
+_PATIENCE_S = 7.0
+# macOS gives no age, so there the stall has to be watched, for this long at most.
+_UNDATED_PATIENCE_S = 60.0
+_WATCHDOG_S = 5.0
+
+
+def has_failed(job: Job, facts: Facts, stall_seconds: float) -> bool:
+    found = None if job.moved or not job.live else classify(Case(job, facts, stall_seconds))
+    return found is not None and found.severity == "error"
+
+
+def is_beyond_hope(job: Job, facts: Facts) -> bool:
+    """Whether it has a fault that is an error however short the stall."""
+    return has_failed(job, facts, math.inf)
+
+
+def is_clear(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
+    """Whether more readings would not change the verdict, or not soon."""
+    if job.known_stall_s or not job.live or is_beyond_hope(job, facts):
+        return True
+    if job.moved:
+        return _keeps_moving(job, watched_s)
+    # With no counter to give its age, a state must be seen to last.
+    ageless = job.quiet_s is None or job.is_joining or job.gone
+    if ageless and watched_s < STALL_PROOF_S + 0.1:
+        return False
+    if not job.is_joining:
+        if job.quiet_s is None:
+            return True
+        if job.quiet_s < STALL_PROOF_S and watched_s < 4 * STALL_PROOF_S:
+            return False
+    return _is_no_use_waiting(job, facts, watched_s, stall_seconds)
+
+
+def _keeps_moving(job: Job, watched_s: float) -> bool:
+    # The part of a ring that has formed starts to send while the rest is still joining.
+    if job.is_joining:
+        return watched_s >= 6 * STALL_PROOF_S
+    # A job that has just begun to hang still drains its buffers, and may log why.
+    lasting = not job.backend.has_socket_ring or all(rank.times_moved > 1 for rank in job.live)
+    return (lasting and job.is_running) or watched_s >= 2 * STALL_PROOF_S
+
+
+def _is_no_use_waiting(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
+    """Whether no stall could reach --stall-seconds within our patience, or one already has."""
+    # Under Metal a fence spin looks like computing until it is sampled.
+    suspects = [Activity.WAITING, *([Activity.COMPUTING] if facts.has_metal(job) else [])]
+    dated = all(platform.dates_sockets for platform in facts.platforms_of(job))
+    remaining_s = max(stall_seconds, STALL_PROOF_S) - job.stall_s
+    too_far = remaining_s + watched_s > (_PATIENCE_S if dated else _UNDATED_PATIENCE_S)
+    return not (job.is_stalled or job.doing(*suspects)) or remaining_s <= 0 or too_far
+
+
+def may_pause(job: Job, facts: Facts, stall_seconds: float) -> bool:
+    """Only a proven stall may be paused, and not one that a pause could push past a watchdog."""
+    if is_beyond_hope(job, facts) or job.known_stall_s:
+        return True
+    if not job.is_stalled:
+        return False
+    no_watchdog = job.is_whole and not facts.has_metal(job)
+    if computing := job.doing(Activity.COMPUTING):
+        # It may be working for real, or napping in a CUDA event wait. Only its stack tells.
+        dated = any(rank.unread_bytes for rank in computing) or job.seen_s > _WATCHDOG_S
+        return dated and job.stall_s >= max(stall_seconds, _WATCHDOG_S)
+    return no_watchdog or job.stall_s > _WATCHDOG_S

@@ -1,0 +1,142 @@
+"""Ranks that wait for one that is outside the collective."""
+
+from ringdoctor.facts.jobs import STALL_PROOF_S
+from ringdoctor.facts.ranks import Activity, Rank
+from ringdoctor.findings import quote
+from ringdoctor.hang.case import Case, names, socket_quotes, subject_and_verb
+from ringdoctor.knowledge.frames import Doing
+from ringdoctor.knowledge.kind import Kind, Proof, Stage
+from ringdoctor.knowledge.ring import SWALLOWED_EXCEPTION
+from ringdoctor.report.model import Finding, Quote
+from ringdoctor.text import byte_size, listing
+
+STRAGGLER = Kind(
+    "straggler",
+    "Ranks wait for one that is busy elsewhere",
+    "It computes, sleeps or swaps outside the collective. The job may yet go on, but Mac peers "
+    "that wait more than five seconds can be ended by the GPU watchdog.",
+    "See what that rank is doing outside the collective. If it is only slower, give it less of "
+    "the model, and keep its node from swapping or sleeping.",
+    Proof.FAULT,
+    Stage.SLOW_RANK,
+    explains=("gpu-watchdog",),
+)
+HANG_UNDECIDED = Kind(
+    "hang-undecided",
+    "Ranks wait, and the evidence does not say why",
+    "Nothing moves, but what could be read fits no known class, or the cause is on a node that "
+    "was not examined.",
+    "Save the evidence with --save, and report it with the job's log.",
+    Proof.FAULT,
+    Stage.UNEXPLAINED,
+)
+
+
+_OUTSIDE = (Activity.IDLE, Activity.COMPUTING, Activity.GPU_WAIT)
+_VERBS = {
+    Activity.IDLE: ("is idle", "are idle"),
+    Activity.COMPUTING: ("is computing", "are computing"),
+    Activity.GPU_WAIT: ("waits for its GPU", "wait for their GPUs"),
+}
+
+
+def _suspects(case: Case) -> list[Rank]:
+    """The ends of the chains of waiting."""
+    job = case.job
+    outside, waiting = job.doing(*_OUTSIDE), job.doing(Activity.WAITING)
+    if not waiting:
+        # Seen from its own node, a straggler shows only by what its peers have sent it.
+        stale = not job.is_whole and (job.quiet_s or 0) >= STALL_PROOF_S
+        return [rank for rank in outside if stale and rank.unread_bytes]
+    if not job.is_stalled and job.quiet_s is not None:
+        return []
+    awaited = {job.peer(rank, end) for rank in waiting for end in job.waits_for(rank)}
+    return [rank for rank in outside if rank in awaited or rank.unread_bytes] or outside
+
+
+def _whereabouts(case: Case, rank: Rank) -> list[Quote]:
+    memory = case.facts.nodes[rank.host].memory
+    facts = {
+        "python": rank.python_line,
+        "sockets": rank.unread_bytes and f"{byte_size(rank.unread_bytes)} from its peers is unread",
+        "memory": memory and memory.under_pressure and "the node is under memory pressure",
+    }
+    return [quote(rank.host, source, text) for source, text in facts.items() if text]
+
+
+def swallowed_exception(case: Case) -> Finding | None:
+    idle = [rank for rank in _suspects(case) if rank.activity is not Activity.COMPUTING]
+    shared = [text for text in case.texts if text.rank is None]
+    for rank in idle:
+        own = [text for text in case.texts_by(rank) if text.log.thread_death]
+        texts = own or [text for text in shared if text.log.thread_death and len(idle) == 1]
+        if texts or (rank.dump and rank.dump.find(Doing.SYNCHRONIZE)):
+            evidence = [quote(text.host, text.name, text.log.thread_death) for text in texts]
+            what = "a thread of {} died of an exception" if texts else "{} is stuck in synchronize"
+            # Some other thread may have died, and the rank be merely slow.
+            generating = case.logged(rank, SWALLOWED_EXCEPTION)
+            return case.verdict(
+                SWALLOWED_EXCEPTION,
+                f"{what.format(rank.label)}, and its peers have waited{case.for_how_long}",
+                [rank],
+                "error" if generating else case.severity(),
+                "confirmed" if own and generating else "likely",
+                [*evidence, *_whereabouts(case, rank)],
+            )
+    return None
+
+
+def straggler(case: Case) -> Finding | None:
+    job, ranks = case.job, _suspects(case)
+    if not ranks:
+        return None
+    waiting = job.doing(Activity.WAITING)
+    line = f" at {ranks[0].python_line}" if len(ranks) == 1 and ranks[0].python_line else ""
+    others = subject_and_verb(waiting, "has", "have") if waiting else "its peers may have"
+    unsampled = [
+        r for r in ranks if r.fast_synch and not r.dump and r.activity is not Activity.IDLE
+    ]
+    fix = (
+        "Under fast synch a fence deadlock looks the same: stacks would tell." if unsampled else ""
+    )
+    computing = any(rank.activity is not Activity.IDLE for rank in ranks)
+    # If nothing was sent to it, the quiet may be that of an idle job which has just got work.
+    undated = computing and not any(rank.unread_bytes for rank in ranks)
+    return case.verdict(
+        STRAGGLER,
+        f"{subject_and_verb(ranks, *_VERBS[ranks[0].activity])}{line}, while {others} waited"
+        + case.for_how_long,
+        ranks,
+        case.severity(computing=computing, as_seen=undated),
+        "likely" if job.is_stalled and job.is_whole and job.backend.has_socket_ring else "possible",
+        (found for rank in ranks for found in _whereabouts(case, rank)),
+        fix if job.is_whole else f"{fix}\n{case.whole_cluster_command}",
+    )
+
+
+def undecided(case: Case) -> Finding | None:
+    job = case.job
+    if not job.is_stalled and not job.known_stall_s:
+        return None
+    unseen = [
+        end.socket.peer.address
+        for rank in case.blocked
+        for end in job.waits_for(rank)
+        if job.peer(rank, end) is None
+    ]
+    waiting = case.blocked or job.live
+    if unseen or job.absent:
+        where = f"the peer at {listing(unseen)}" if unseen else names(job.absent)
+        summary = (
+            f"{subject_and_verb(waiting, 'has', 'have')} waited{case.for_how_long} for {where}"
+        )
+        fix = case.whole_cluster_command
+    else:
+        summary = f"nothing has moved{case.for_how_long}, and no rank stands out"
+        fix = (
+            "Stacks of every rank (pystack on Linux, `sample` on macOS) and --log would settle it."
+        )
+    computing = any(r.activity is Activity.GPU_WAIT or r.also_computes for r in job.live)
+    severity = case.severity(computing=computing)
+    evidence = socket_quotes(waiting[:2])
+    return case.verdict(HANG_UNDECIDED, summary, [], severity, "possible", evidence, fix)

@@ -1,0 +1,81 @@
+"""Faults of JACCL and NCCL that a log or a crash report can name."""
+
+from ringdoctor.knowledge.kind import Kind, Proof, Stage
+
+JACCL_NO_DEVICE = Kind(
+    "jaccl-no-device",
+    "A node has no usable RDMA device",
+    "JACCL needs Thunderbolt 5, macOS 26.2 or newer, MLX's wheel for macOS 26, and RDMA "
+    "enabled. On Thunderbolt 4, `rdma_ctl status` can say enabled all the same.",
+    "Use Thunderbolt 5 links of 80 Gb/s or more, or pass `--backend ring` to mlx.launch.",
+    Proof.CAPTURE,
+    Stage.RDMA,
+)
+JACCL_PROTECTION_DOMAIN = Kind(
+    "jaccl-protection-domain",
+    "An RDMA port cannot be used",
+    "The port is down, is not the one that was meant, or has had its few protection domains "
+    "used up by earlier ranks.",
+    "Look for PORT_ACTIVE in `ibv_devinfo`. End old ranks, then replug the cable, and if that "
+    "fails, reboot.",
+    Proof.STAND_IN,
+    Stage.RDMA,
+)
+JACCL_RTR_FAILED = Kind(
+    "jaccl-rtr-failed",
+    "An RDMA port has no address of its own",
+    "A port that is in Thunderbolt Bridge, or has no IPv4 address, publishes no GID, and its "
+    "queue pairs cannot be made ready. The Mac that logs this may be the faulty one's peer.",
+    "On every Mac, take Thunderbolt Bridge down and give each cabled port a static IPv4 "
+    "address. `ibv_devinfo -v` then lists a GID for it.",
+    Proof.CAPTURE,
+    Stage.RDMA,
+)
+JACCL_DRIVER_CRASH = Kind(
+    "jaccl-driver-crash",
+    "A rank crashed in Apple's RDMA library",
+    "A pulled cable does this to both ends at once. It has also been seen with every port up.",
+    "No fix is known. Reseat the cable, check the ports with `ibv_devinfo`, and restart.",
+    Proof.CAPTURE,
+    Stage.RDMA,
+)
+JACCL_POST_FAILED = Kind(
+    "jaccl-post-failed",
+    "A rank could not post RDMA work",
+    "The queue was full, perhaps because ranks fell out of step after a cancelled request. Code "
+    "-12 here is not about GPU memory.",
+    "Restart all ranks.",
+    Proof.CAPTURE,
+    Stage.RDMA,
+)
+JACCL_CONNECT_FAILED = Kind(
+    "jaccl-connect-failed",
+    "A rank could not reach JACCL's coordinator",
+    "This is plain TCP to rank 0, before any RDMA.",
+    "See whether rank 0 started, then test the path with `ringdoctor check HOSTFILE`.",
+    Proof.CAPTURE,
+    Stage.CONSEQUENCE,
+    is_echo=True,
+)
+JACCL_PEER_LOST = Kind(
+    "jaccl-peer-lost",
+    "A JACCL rank has lost its peer",
+    "JACCL has no timeout: a rank polls forever for a peer that is gone or elsewhere. At "
+    "start-up the same loss reads `Recv failed with errno=2`, and that number is stale.",
+    "The cause is on another rank: read the other nodes' logs, or run `ringdoctor diagnose "
+    "--hostfile HOSTFILE`. Then restart all ranks.",
+    Proof.CAPTURE,
+    Stage.CONSEQUENCE,
+    is_echo=True,
+)
+NCCL_FAILED = Kind(
+    "nccl-failed",
+    "The NCCL backend failed",
+    "NCCL could not start or returned an error.",
+    "Test the path to rank 0 with `ringdoctor check HOSTFILE --backend nccl`, and run the job "
+    "with NCCL_DEBUG=INFO.",
+    Proof.WORDING,
+    Stage.CONSEQUENCE,
+    is_echo=True,
+    aborts=True,
+)

@@ -1,0 +1,34 @@
+"""Linux."""
+
+from collections.abc import Sequence
+
+from ringdoctor.evidence import Capture
+from ringdoctor.parse.processes import Process
+from ringdoctor.platforms.platform import NodeReading, Platform, Reading
+from ringdoctor.sources.captures import NodeCaptures
+from ringdoctor.sources.threads import SOCKETS, THREADS
+
+
+class Linux(Platform):
+    name = "linux"
+    dates_sockets = True
+
+    def reading(
+        self, node: NodeCaptures, threads: Capture, processes: Sequence[Process]
+    ) -> NodeReading | None:
+        states, table = node.value(THREADS, threads), node.read(SOCKETS, threads.key)
+        if states is None:
+            return None
+        by_inode = {socket.inode: socket for socket in table or ()}
+        readings = {}
+        for process in processes:
+            state = states.get(process.pid)
+            if state and state.identity != process.identity:
+                state = None
+            inodes = sorted(state.socket_inodes & by_inode.keys()) if state else []
+            owned = None if table is None else tuple(by_inode[inode] for inode in inodes)
+            readings[process.pid] = Reading(threads.key, threads.time_s, state, owned)
+        return NodeReading(readings, tuple(table or ()))
+
+    def set_mtu_command(self, interface: str, mtu: int) -> tuple[str, ...]:
+        return "sudo", "ip", "link", "set", interface, "mtu", str(mtu)

@@ -1,0 +1,55 @@
+"""What a platform answers. The defaults are those of an OS that we do not know."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ringdoctor.evidence import Capture
+from ringdoctor.parse.processes import Process, ProcessState
+from ringdoctor.parse.sockets import Socket
+from ringdoctor.sources.captures import NodeCaptures
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One process at one moment."""
+
+    # Readings that were taken together share it.
+    key: str
+    time_s: float
+    # None once the process is gone.
+    state: ProcessState | None
+    # None if they could not be listed.
+    sockets: tuple[Socket, ...] | None
+
+
+@dataclass(frozen=True)
+class NodeReading:
+    """One node at one moment."""
+
+    by_pid: Mapping[int, Reading]
+    # Every socket of the node, orphans of dead processes included.
+    table: tuple[Socket, ...]
+
+
+class Platform:
+    name = ""
+    # Metal brings fast synch, whose fence spin looks like computing, and a GPU watchdog that ends
+    # a rank which has waited five seconds.
+    has_metal = False
+    # Whether it tells how long a socket has been idle. If not, a stall has to be watched.
+    dates_sockets = False
+    has_thunderbolt_rdma = False
+    # What may block an outgoing connection although the network is fine.
+    dial_advice = ""
+
+    def reading(
+        self, node: NodeCaptures, threads: Capture, processes: Sequence[Process]
+    ) -> NodeReading | None:
+        """The reading that `threads` belongs to. None if the threads could not be read."""
+        return None
+
+    def set_mtu_command(self, interface: str, mtu: int) -> tuple[str, ...]:
+        return ()
+
+    def wifi_off_command(self, interface: str) -> tuple[str, ...]:
+        return ()

@@ -1,0 +1,79 @@
+"""Finding a node's MLX processes and reading their files. Nothing here can disturb them."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from ringdoctor.backends import GROUP_FILE_VARIABLES
+from ringdoctor.limits import MAX_OUTPUT_BYTES
+from ringdoctor.parse.processes import Process
+from ringdoctor.recognition import is_exo, may_be_rank
+from ringdoctor.remote.node import Asked, Node
+from ringdoctor.sources.logs import CRASH_REPORTS, EXO_LOG, LOG_SIZE, PANIC_REPORTS, STDERR
+from ringdoctor.sources.processes import GROUP_FILE, PROCESSES
+from ringdoctor.sources.system import LOADED_MLX_VERSION
+
+_LOG_TAIL_BYTES = 64 * 1024
+
+
+def list_processes(node: Node, also: Sequence[int] = ()) -> list[Process]:
+    """The node's MLX and exo processes, and those in `also`. Their group files are read too."""
+    listed = node.captures_of(node.list_processes(set(also))).read(PROCESSES) or []
+    asked = [
+        a for process in listed if may_be_rank(process) for a in _ask_group_file(node, process)
+    ]
+    node.record(*asked, *ask_exo_log(node, listed))
+    return listed
+
+
+def _literal(path: str) -> str:
+    return re.sub(r"([*?[])", r"[\1]", path)
+
+
+def _path_for(node: Node, process: Process, path: str) -> str:
+    return node.path_seen_by(process, _literal(os.path.join(process.cwd, path)))
+
+
+def _ask_group_file(node: Node, process: Process) -> list[Asked]:
+    path = next(filter(None, map(process.env.get, GROUP_FILE_VARIABLES)), None)
+    if path is None:
+        return []
+    return node.ask(GROUP_FILE, str(process.pid), files=[_path_for(node, process, path)])
+
+
+def ask_exo_log(node: Node, listed: Sequence[Process]) -> list[Asked]:
+    exo = next(filter(is_exo, listed), None)
+    if exo is None:
+        return []
+    own_home = exo.env.get("EXO_HOME")
+    home = node.exo_home(exo.env) if own_home is None else os.path.join("~", own_home)
+    path = f"{_literal(home)}/exo_log/exo.log"
+    return node.ask(EXO_LOG, files=[path], tail_bytes=MAX_OUTPUT_BYTES)
+
+
+def ask_stderr(node: Node, process: Process, *, size_only: bool = False) -> list[Asked]:
+    """Under mlx.launch it is a terminal, which the agent will not read."""
+    if not process.stderr.startswith("/") or process.stderr.startswith("/dev/"):
+        return []
+    return node.ask(
+        LOG_SIZE if size_only else STDERR,
+        str(process.pid),
+        files=[_literal(process.stderr)],
+        tail_bytes=_LOG_TAIL_BYTES,
+        size_only=size_only,
+    )
+
+
+def ask_crash_reports(node: Node, within_s: float) -> list[Asked]:
+    own = node.ask(CRASH_REPORTS, containing="libmlx", max_age_s=within_s)
+    return [*own, *node.ask(PANIC_REPORTS, max_age_s=within_s)]
+
+
+def ask_release(node: Node, listed: Sequence[Process]) -> list[Asked]:
+    """The version of the MLX that ranks have loaded, without starting an interpreter."""
+    process = next((process for process in listed if process.library), None)
+    if process is None:
+        return []
+    package = os.path.dirname(os.path.dirname(process.library))
+    header = _path_for(node, process, os.path.join(package, "include/mlx/version.h"))
+    return node.ask(LOADED_MLX_VERSION, files=[header])

@@ -1,0 +1,1 @@
+"""Following a job over time, and the command that `watch` starts."""

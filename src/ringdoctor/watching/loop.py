@@ -1,0 +1,255 @@
+"""Polling a job, and raising an alarm when it hangs or loses a rank."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ringdoctor.analysis import analyse
+from ringdoctor.checks.access import SSH_FAILED
+from ringdoctor.errors import InputError
+from ringdoctor.evidence import Evidence
+from ringdoctor.examine.observer import Observer
+from ringdoctor.examine.operator import Operator
+from ringdoctor.examine.polling import Poller
+from ringdoctor.facts.examination import SETTINGS, DiagnoseSettings
+from ringdoctor.facts.facts import Facts
+from ringdoctor.facts.jobs import Job
+from ringdoctor.facts.ranks import Activity
+from ringdoctor.hang.case import Case, RankRef
+from ringdoctor.hang.classes import classify
+from ringdoctor.hang.presence import RANK_STOPPED
+from ringdoctor.inputs.reading import read_log
+from ringdoctor.remote.fleet import Fleet
+from ringdoctor.remote.node import clock_s
+from ringdoctor.report.metrics import Snapshot
+from ringdoctor.report.model import Finding
+from ringdoctor.sources.system import CONNECTION
+from ringdoctor.watching.live_view import snapshot_of, table_of
+from ringdoctor.watching.own_job import OwnJob
+from ringdoctor.watching.stopping import Refusal, refusal_to_stop
+from ringdoctor.watching.wrapped import Wrapped
+
+# How long a job that is being started beside us is waited for.
+_START_WAIT_S = 10.0
+_UNJUDGED = (
+    "this job's traffic passes no TCP counter, so without a growing --log it cannot be judged"
+)
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    settings: DiagnoseSettings
+    interval_s: float
+    logs: Sequence[str] = ()
+    keep_going: bool = False
+    stop_on_hang: bool = False
+    yes: bool = False
+
+
+class Watch:
+    def __init__(
+        self,
+        fleet: Fleet,
+        options: WatchOptions,
+        operator: Operator,
+        on_alarm: Callable[[Evidence], None],
+        on_poll: Callable[[Snapshot], None],
+        wrapped: Wrapped | None = None,
+    ) -> None:
+        self.alarms = 0
+        self._options = options
+        self._operator = operator
+        self._on_alarm = on_alarm
+        self._on_poll = on_poll
+        self._wrapped = wrapped
+        self._observer = Observer(fleet, operator.say, options.logs)
+        self._observer.other_output = lambda: wrapped.output_bytes if wrapped else 0
+        self._poller = Poller(self._observer, operator.tell)
+        self._own = OwnJob(wrapped, fleet, self._poller, operator.tell) if wrapped else None
+        # Why --stop-on-hang has not acted on the alarm that stands.
+        self._refusal: Refusal | None = None
+        self._hung = self._seen_job = self._warned = False
+        self._next_look_s = 0.0
+        self._looks = self._polls = 0
+        # When a log last showed progress, for a backend with no counters.
+        self._logged_s: float | None = None
+        self._calm_s: float | None = None
+        # When each rank that is stopped or gone was first seen so, by its label.
+        self._lost_since: dict[str, float] = {}
+
+    def run(self) -> Evidence | None:
+        """The evidence of how it ended, unless an alarm has already said so."""
+        fleet = self._observer.fleet
+        tried = {c.host for c in fleet.evidence.captures if c.source == CONNECTION.name()}
+        fleet.connect(hosts=[host for host in fleet.hosts if host not in tried])
+        give_up_s = time.monotonic() + min(self._options.settings.stall_seconds, _START_WAIT_S)
+        while True:
+            live = self.poll()
+            if self._wrapped and self._own:
+                status = self._wrapped.wait(self._options.interval_s)
+                if status is not None:
+                    facts = self._own.settle()
+                    if not (self._hung or self._wrapped.ended_by):
+                        return self._ending(status)
+                    self._own.tell_of_orphans(facts)
+                    return None
+                continue
+            if self._hung and not self._options.keep_going:
+                return None
+            if not live and self._seen_job:
+                ending = self._ending(0)
+                if not self._options.keep_going:
+                    return ending
+                self._hung, self._seen_job, self._logged_s = False, False, None
+                self._poller.start_afresh()
+            elif not live and not self._options.keep_going and time.monotonic() > give_up_s:
+                return self._ending(None)
+            time.sleep(self._options.interval_s)
+
+    def poll(self) -> bool:
+        """Whether the job may still be alive."""
+        self._observer.record_settings(self._settings())
+        facts = self._own.poll() if self._own else self._poller.poll()
+        self._polls += 1
+        jobs = [job for job in facts.jobs if job.live]
+        self._seen_job = self._seen_job or bool(jobs)
+        self._note_times(jobs, facts)
+        if not any(self._is_suspicious(job, facts) for job in jobs):
+            if self._hung and jobs and all(job.moved for job in jobs):
+                self._operator.tell("the job is moving again")
+                self._hung = False
+            self._looks, self._next_look_s = 0, 0.0
+        elif self._is_undecided and time.monotonic() >= self._next_look_s:
+            self._look_closer()
+        snapshot = snapshot_of(facts, self._hung, self.alarms, self._polls)
+        self._on_poll(snapshot)
+        if not self._wrapped:
+            self._operator.say("Watching" if jobs else "Waiting for a job", table_of(snapshot))
+        return bool(jobs) or (self._seen_job and len(facts.reached) < len(facts.nodes))
+
+    def _note_times(self, jobs: Sequence[Job], facts: Facts) -> None:
+        """What one poll cannot tell is how long things have been as they are."""
+        now_s = clock_s()
+        if all(_is_calm(job, facts) for job in jobs):
+            self._calm_s = now_s
+        lost = [r.label for job in jobs for r in job.doing(Activity.STOPPED)]
+        lost += [absent.label for job in jobs for absent in job.gone]
+        self._lost_since = {label: self._lost_since.get(label, now_s) for label in lost}
+        by_logs = [job for job in jobs if not job.backend.has_socket_ring]
+        if any(job.moved for job in by_logs):
+            self._logged_s = now_s
+        unjudged = (
+            j.backend.has_coordinator and j.quiet_s is None and not j.moved for j in by_logs
+        )
+        if any(unjudged) and not self._warned:
+            self._operator.tell(_UNJUDGED)
+            self._warned = True
+
+    @property
+    def _is_undecided(self) -> bool:
+        return not self._hung or self._refusal in (Refusal.TOO_EARLY, Refusal.MOVED)
+
+    def _settings(self, exit_status: int | None = None) -> DiagnoseSettings:
+        calm_s = self._calm_s
+        if self._wrapped:
+            # The time that it spent suspended is no stall.
+            calm_s = max(calm_s or 0.0, self._wrapped.resumed_s)
+        return replace(
+            self._options.settings,
+            exit_status=exit_status,
+            started_s=self._wrapped.started_s if self._wrapped else None,
+            by_identity=bool(self._own and self._own.is_known),
+            saw_a_rank=self._seen_job,
+            calm_s=calm_s,
+            log_quiet_s=None if self._logged_s is None else round(clock_s() - self._logged_s, 1),
+        )
+
+    def _is_suspicious(self, job: Job, facts: Facts) -> bool:
+        stall_seconds = self._options.settings.stall_seconds
+        if job.moved:
+            # Another rank's progress, or a log that grows, does not bring these back.
+            refs: list[RankRef] = [*job.gone, *job.doing(Activity.STOPPED)]
+            return any(clock_s() - self._lost_since[ref.label] >= stall_seconds for ref in refs)
+        found = classify(Case(job, facts, stall_seconds))
+        if found and found.severity == "error":
+            # A rank that is stopped for a moment, as by a profiler, is no alarm yet.
+            return found.id != RANK_STOPPED.id or (job.quiet_s or stall_seconds) >= stall_seconds
+        # Counters cannot tell a fence spin from computing, or a lost worker from an idle rank.
+        unexplained = found is not None or len(job.doing(Activity.IDLE)) < len(job.live)
+        lost = any(rank.lost_sides for rank in job.live)
+        return (unexplained or lost) and (job.quiet_s or 0) >= stall_seconds
+
+    def _examined(self, exit_status: int | None = None) -> tuple[Evidence, list[Finding]]:
+        """The evidence, and the errors of the job that it shows."""
+        evidence = self._observer.fleet.evidence
+        with self._poller.looking_closer():
+            self._observer.examine(self._settings(exit_status))
+            # The polls' settings are superseded.
+            *older, _ = (c for c in evidence.captures if c.source == SETTINGS.name())
+            evidence = replace(evidence, captures=[*evidence.captures])
+            for capture in older:
+                evidence.captures.remove(capture)
+        evidence.captures += [self._wrapped.log()] if self._wrapped else []
+        for name in self._options.logs:
+            try:
+                evidence.captures.append(read_log(name))
+            except InputError as error:
+                evidence.skip("log", str(error))
+        findings = analyse(evidence).findings
+        return evidence, [f for f in findings if f.severity == "error" and f.id != SSH_FAILED.id]
+
+    def _look_closer(self) -> None:
+        began_s = clock_s()
+        evidence, errors = self._examined()
+        self._looks += 1
+        pause_s = self._options.settings.stall_seconds * min(self._looks, 4) / 2
+        self._next_look_s = time.monotonic() + pause_s
+        wrapped = self._wrapped
+        if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
+            return
+        if wrapped and not wrapped.is_running:
+            # The report on its end will tell of this too, and of what it left behind.
+            return
+        if not self._hung:
+            self._refusal = None
+            self._alarm(evidence)
+        if wrapped and self._own and self._options.stop_on_hang:
+            self._stop_if_proven(wrapped, self._own, Facts.of(evidence), errors[0])
+        elif wrapped:
+            self._operator.tell("the job is left as it is: Ctrl-C ends it")
+
+    def _stop_if_proven(self, wrapped: Wrapped, own: OwnJob, facts: Facts, cause: Finding) -> None:
+        stall_seconds = self._options.settings.stall_seconds
+        hang = own.hang(facts, cause, stall_seconds)
+        refusal = refusal_to_stop(hang, stall_seconds, yes=self._options.yes)
+        if refusal is None:
+            self._operator.tell("ending the job")
+            wrapped.stop()
+        elif refusal is not self._refusal:
+            self._operator.tell(f"the job is left as it is: {refusal.value}")
+        if refusal is Refusal.TOO_EARLY:
+            self._next_look_s = time.monotonic() + stall_seconds - hang.stall_s
+        self._refusal = refusal
+
+    def _alarm(self, evidence: Evidence) -> None:
+        self._hung = True
+        self.alarms += 1
+        self._on_alarm(evidence)
+
+    def _ending(self, exit_status: int | None) -> Evidence | None:
+        if self._hung:
+            return None
+        evidence, errors = self._examined(exit_status)
+        if errors:
+            self._alarm(evidence)
+            self._on_poll(snapshot_of(Facts.of(evidence), self._hung, self.alarms, self._polls))
+        return None if errors else evidence
+
+
+def _is_calm(job: Job, facts: Facts) -> bool:
+    """Whether no rank waits. On a Mac, one that seems to compute may be in a fence."""
+    on_metal = facts.has_metal(job)
+    calm = job.doing(Activity.IDLE) if on_metal else job.doing(Activity.IDLE, Activity.COMPUTING)
+    return job.moved or (len(calm) == len(job.live) and not job.is_joining)

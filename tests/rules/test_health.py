@@ -1,0 +1,123 @@
+"""A tick is earned: by every rank being there and advancing or idle, and every check answered."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from ringdoctor.analysis import analyse
+from ringdoctor.cluster.hostfile import LaunchFlags, cluster_of_hosts
+from ringdoctor.evidence import Capture, Evidence
+from tests import recordings
+from tests.synthetic import Scene, evidence_of
+
+
+def outcome(evidence):
+    report = analyse(evidence)
+    return report.status, [(found.id, found.ranks) for found in report.findings]
+
+
+@pytest.mark.parametrize("jaccl", [False, True], ids=["counters move", "a log grows"])
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ({}, []),
+        ({"stopped": {2}}, [("rank-stopped", (2,))]),
+        ({"reused": {1}}, [("rank-died", (1,))]),
+        ({"stopped": {2}, "reused": {1}}, [("rank-stopped", (2,)), ("rank-died", (1,))]),
+    ],
+)
+def test_progress_hides_no_dead_or_stopped_rank(jaccl, fault, expected):
+    evidence = evidence_of(Scene(moving=True, jaccl=jaccl, interval_s=3, **fault))
+
+    assert outcome(evidence) == ("problems" if expected else "healthy", expected)
+
+
+@pytest.mark.parametrize(
+    ("scene", "severity"),
+    [({}, "error"), ({"jaccl": True, "asleep": {0, 2, 3}}, "error"), ({"jaccl": True}, "warning")],
+    ids=["the others wait", "the others idle", "the others spin, and were not sampled"],
+)
+def test_a_death_beside_progress_is_an_error_unless_the_job_may_be_finishing(scene, severity):
+    (found,) = analyse(evidence_of(Scene(moving=True, reused={1}, interval_s=3, **scene))).findings
+
+    assert (found.id, found.severity) == ("rank-died", severity)
+
+
+def test_a_moving_job_that_is_only_partly_in_view_gets_no_tick():
+    evidence = evidence_of(Scene(moving=True))
+    evidence.cluster = replace(evidence.cluster, members=evidence.cluster.members[:3])
+    report = analyse(evidence)
+
+    assert (report.status, report.findings) == ("incomplete", [])
+    assert "rank 3" in report.verdict
+    assert "ringdoctor diagnose --hosts n0,n1,n2,10.7.0.4" in report.verdict
+
+
+@pytest.mark.parametrize(
+    ("scene", "status"),
+    [
+        ({"moving": True, "still": {2}}, "incomplete"),
+        ({"moving": True, "still": {2}, "asleep": {2}}, "healthy"),
+        ({"computing": {0, 1, 2, 3}}, "incomplete"),
+        ({"jaccl": True, "asleep": {0, 1, 2, 3}}, "incomplete"),
+    ],
+)
+def test_each_rank_has_to_advance_or_be_idle(scene, status):
+    assert outcome(evidence_of(Scene(**scene))) == (status, [])
+
+
+@pytest.mark.parametrize("command", ["check", "stress", "diagnose", "watch", "explain", "later"])
+@pytest.mark.parametrize("uname", ["Darwin 25.1.0 arm64", "Linux 6.8.0 x86_64", "Plan9"])
+def test_nodes_of_which_only_uname_is_known_are_not_healthy(command, uname):
+    captures = []
+    for host in "ab":
+        greeting = json.dumps({"hostname": host, "python": "/usr/bin/python3", "env": {}})
+        captures += [Capture(host, "connection", "reached", text=greeting)]
+        captures += [Capture(host, "uname", text=uname)]
+    cluster = None if command == "explain" else cluster_of_hosts("a,b", LaunchFlags())
+
+    assert outcome(Evidence(command, cluster=cluster, captures=captures)) == ("incomplete", [])
+
+
+def test_a_check_of_mpi_hosts_says_that_it_proves_nothing():
+    evidence = recordings.load(recordings.HEALTHY["linux"])
+    evidence.cluster = replace(evidence.cluster, backend="mpi")
+    report = analyse(evidence)
+
+    assert report.status == "incomplete" and "MPI is not supported" in report.verdict
+
+
+def test_a_rank_that_cannot_be_seen_but_keeps_its_peers_moving_is_not_called_dead():
+    evidence = evidence_of(Scene(moving=True, interval_s=3))
+    hidden = {"proc": {"files": {"/proc/uptime": "900.0 100.0"}}, "threads": {"files": {}}}
+    hidden["ss"] = {"text": "State Recv-Q Send-Q Local Address:Port Peer Address:Port\n"}
+    evidence.captures = [
+        replace(c, **hidden.get(c.source, {})) if c.host == "n1" else c for c in evidence.captures
+    ]
+
+    assert outcome(evidence) == ("incomplete", [])
+    assert "no process of rank 1" in analyse(evidence).verdict
+
+
+def test_a_log_that_grows_by_fatal_lines_earns_no_tick():
+    evidence = evidence_of(Scene(moving=True, jaccl=True))
+    line = "RuntimeError: [jaccl] Send failed with error code -12\n"
+    evidence.captures.append(Capture("", "file", "job.log", text=line))
+
+    assert outcome(evidence) == ("problems", [("jaccl-post-failed", ())])
+
+
+def test_a_moving_job_with_one_unread_socket_table_says_so():
+    evidence = evidence_of(Scene(moving=True))
+    evidence.captures = [c for c in evidence.captures if (c.host, c.source) != ("n1", "ss")]
+    report = analyse(evidence)
+
+    assert (report.status, report.findings) == ("incomplete", [])
+    assert "the sockets of rank 1 on n1 could not be read" in report.verdict
+
+
+def test_a_chosen_check_that_does_not_apply_is_listed():
+    report = analyse(replace(recordings.load(recordings.HEALTHY["linux"]), only=("rdma",)))
+
+    assert [skip.check for skip in report.skipped] == ["rdma"]
