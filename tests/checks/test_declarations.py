@@ -1,6 +1,7 @@
 """What sources, checks and kinds declare has to agree with what they do."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import FrozenInstanceError
 
@@ -14,6 +15,7 @@ from ringdoctor.analysis import analyse
 from ringdoctor.analysis.catalog import CATALOG, GROUPS, QUERIES, SOURCES
 from ringdoctor.analysis.runner import run_checks, wanted_sources
 from ringdoctor.backends import backend_named
+from ringdoctor.checks.disk import DISKS, parse_df
 from ringdoctor.cluster.model import BACKENDS
 from ringdoctor.discovery import declared
 from ringdoctor.evidence import Capture, Failure
@@ -111,5 +113,21 @@ def test_a_failure_in_a_bundle_of_the_first_release_gets_its_type(words, failure
     assert bundle.decode(json.dumps(saved).encode(), "old").captures[0].failure is failure
 
 
+def test_a_check_that_is_newer_than_a_bundle_does_not_make_it_incomplete():
+    evidence = recordings.load(recordings.HEALTHY["linux"])
+    report = analyse(evidence)
+
+    assert report.status == "healthy"
+    assert "df: the bundle is older than this check" in [skip.reason for skip in report.skipped]
+    assert analyse(replace(evidence, known_sources=tuple(QUERIES))).status == "incomplete"
+
+
 def test_every_backend_that_a_hostfile_may_name_has_a_class():
     assert [backend_named(name).name for name in BACKENDS] == list(BACKENDS)
+
+
+def test_the_name_of_a_file_server_stays_on_the_node():
+    row = "filer7.example.com:/export/bob 1000 990 10 99% /home"
+    (kept,) = re.findall(DISKS.query().keep, row)
+
+    assert "filer7" not in kept and parse_df(kept) == parse_df(row)

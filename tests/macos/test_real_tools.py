@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from ringdoctor.checks.disk import DISKS
 from ringdoctor.checks.firewall import FIREWALL_STATE
 from ringdoctor.checks.memory import WIRED_BYTES
 from ringdoctor.checks.sleep import SLEEP_MINUTES
@@ -29,7 +30,7 @@ from ringdoctor.sources.system import MEMORY, OS_VERSION
 
 HOST = "127.0.0.1"
 INVENTORY = [OS_VERSION, MEMORY, WIRED_BYTES, HARDWARE_PORTS, INTERFACES, LISTENERS]
-INVENTORY += [FIREWALL_STATE, SLEEP_MINUTES]
+INVENTORY += [FIREWALL_STATE, SLEEP_MINUTES, DISKS]
 
 pytestmark = [
     pytest.mark.macos,

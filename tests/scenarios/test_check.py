@@ -271,6 +271,15 @@ def test_ranks_of_a_broken_job_are_stale(make_lab):
     assert (result.lead["id"], result.lead["hosts"]) == ("stale-ranks", ["node0", "node2"])
 
 
+def test_a_disk_that_is_nearly_full_is_a_warning(lab):
+    lab.sh(2, "mount -t tmpfs -o size=4m none /tmp && head -c 4000k /dev/zero > /tmp/model")
+    lab.on_reset(lambda: lab.sh(2, "umount /tmp"))
+    result = lab.doctor("check", lab.hostfile(), "--only", "disk")
+
+    assert blamed(result, "disk-nearly-full", "warning") == ["node2"]
+    assert "96 KiB free on /tmp" in result.lead["summary"]
+
+
 def test_two_faults_of_one_entry_are_both_shown(lab):
     path = edited_hostfile(lab, lambda hosts: hosts[1]["ips"].append("127.0.0.1"))
     result = lab.doctor("check", path, "--only", "hostfile")
