@@ -34,6 +34,10 @@ class Scene:
     moving: bool = False
     # In a job that moves, the ranks whose counters do not.
     still: set = field(default_factory=set)
+    # In a job that moves, the ranks whose Recv-Q only fills.
+    not_reading: set = field(default_factory=set)
+    # Ranks whose main thread and stream thread are runnable in turn, and get little CPU.
+    starved: set = field(default_factory=set)
     stopped: set = field(default_factory=set)
     # Under JACCL only a log that grows shows that the job moves.
     jaccl: bool = False
@@ -55,7 +59,9 @@ def _threads(scene, rank, moment):
     busy = 100 * (moment + 1)
     started = _STARTED_TICKS + 900 * (rank in scene.reused)
     stats = [_stat(PID + n, "S", 5, 5, started) for n in range(6)]
-    if rank in scene.computing:
+    if rank in scene.starved:
+        stats[moment % 2] = _stat(PID + moment % 2, "R", 5, 5)
+    elif rank in scene.computing:
         stats[1] = _stat(PID + 1, "R", busy, 0)
     elif rank not in scene.asleep:
         stats[4] = _stat(PID + 4, "R", busy // 4, busy)
@@ -77,11 +83,15 @@ def _sockets(scene, rank, moment):
     unread = scene.unread_bytes * (
         rank in scene.asleep | scene.computing and len(scene.asleep) < scene.size
     )
-    info = f"rto:200 bytes_acked:{count} bytes_received:{count} lastsnd:{idle_ms} lastrcv:{idle_ms}"
+    sent = count
+    if rank in scene.not_reading:
+        sent, unread = 90000, 4096 * (moment + 1)
+    info = f"rto:200 bytes_acked:{sent} bytes_received:{count} lastsnd:{idle_ms} lastrcv:{idle_ms}"
     own = address(rank)
+    unread_left = unread * (rank in scene.not_reading)
     return (
         "State Recv-Q Send-Q Local Address:Port Peer Address:Port\n"
-        f"ESTAB 0 0 {own}:{32323 + rank} {address(left)}:50000 ino:11\n\t {info}\n"
+        f"ESTAB {unread_left} 0 {own}:{32323 + rank} {address(left)}:50000 ino:11\n\t {info}\n"
         f"ESTAB {unread} 0 {own}:50000 {address(right)}:{32323 + right} ino:12\n\t {info}\n"
     )
 

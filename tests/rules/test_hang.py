@@ -19,6 +19,7 @@ def outcome(**scene):
         ({"asleep": {2}, "quiet_s": 5}, "warning"),
         ({"asleep": {2}, "quiet_s": 31}, "error"),
         ({"computing": {2}, "quiet_s": 290}, "warning"),
+        ({"computing": {2}, "starved": {2}, "quiet_s": 290}, "warning"),
         ({"computing": {2}, "quiet_s": 301}, "error"),
         ({"asleep": {2}, "quiet_s": 5, "stall_seconds": 4}, "error"),
     ],

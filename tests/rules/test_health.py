@@ -58,7 +58,8 @@ def test_a_moving_job_that_is_only_partly_in_view_gets_no_tick():
     ("scene", "status"),
     [
         ({"moving": True, "still": {2}}, "incomplete"),
-        ({"moving": True, "still": {2}, "asleep": {2}}, "healthy"),
+        ({"moving": True, "still": {2}, "asleep": {2}, "unread_bytes": 0}, "healthy"),
+        ({"moving": True, "not_reading": {2}, "asleep": {2}}, "incomplete"),
         ({"computing": {0, 1, 2, 3}}, "incomplete"),
         ({"jaccl": True, "asleep": {0, 1, 2, 3}}, "incomplete"),
     ],

@@ -95,7 +95,7 @@ def _not_advancing(job: Job) -> Iterator[Skip]:
         yield _vital("progress", "", "the group is still forming: run this again in a moment")
     elif still := [rank for rank in job.live if not _advances_or_idles(job, rank)]:
         reason = (
-            f"{subject_and_verb(still, 'is', 'are')} not idle, but moved no data while "
+            f"{subject_and_verb(still, 'has', 'have')} work to do, but moved no data while "
             "ringdoctor looked. A long step looks the same: `ringdoctor watch` would tell"
         )
         yield _vital("progress", "", reason)
@@ -104,6 +104,8 @@ def _not_advancing(job: Job) -> Iterator[Skip]:
 def _advances_or_idles(job: Job, rank: Rank) -> bool:
     if not job.backend.has_socket_ring:
         return job.moved or rank.activity is Activity.IDLE
+    if job.moved and rank.leaves_data_unread:
+        return False
     # A pause that is too short to be a stall is part of any job.
     just_moved = bool(rank.ends) and rank.quiet_s is not None and rank.quiet_s < STALL_PROOF_S
     return just_moved or rank.times_moved > 0 or rank.activity is Activity.IDLE

@@ -168,6 +168,19 @@ class Rank:
         return marks
 
     @property
+    def leaves_data_unread(self) -> bool:
+        """Whether it has neither read nor written. Its buffers may fill all the same."""
+
+        def handled(reading: Reading) -> list[tuple[int, int]]:
+            sockets = (end.socket for end in self.ends_at(reading))
+            return sorted(
+                ((s.received_bytes or 0) - s.recv_queue, (s.sent_bytes or 0) + s.send_queue)
+                for s in sockets
+            )
+
+        return bool(self.unread_bytes) and handled(self.readings[0]) == handled(self.readings[-1])
+
+    @property
     def moved(self) -> bool:
         return len(self.readings) > 1 and self.frozen_since == len(self.readings) - 1
 
@@ -198,6 +211,12 @@ class Rank:
             # On an overloaded node a spinning thread gets little CPU, but it stays runnable.
             if (before.state in "RD" and now.state in "RD") or _cpu_s(before, now) > span_s / 4
         ]
+
+    @property
+    def _is_busy(self) -> bool:
+        """Python's thread and MLX's take turns, so on a loaded node neither may stand out."""
+        moments = zip(*self._thread_pairs, strict=True)
+        return bool(self._running) or all(any(t.state == "R" for t in ts) for ts in moments)
 
     @cached_property
     def polling_threads(self) -> list[Thread]:
@@ -259,7 +278,7 @@ class Rank:
             return Activity.WAITING
         if self._polls_cuda() and len(self._running) <= 1:
             return Activity.GPU_WAIT
-        if self._running:
+        if self._is_busy:
             return Activity.COMPUTING
         if self.awaited_futures and self.backend.has_socket_ring and self.ends:
             return Activity.ABANDONED
@@ -283,7 +302,7 @@ class Rank:
             return Activity.COMPUTING
         if any(map(self._stays, (Doing.CUDA_WAIT, Doing.FENCE_SLOW, Doing.EVAL_WAIT))):
             return Activity.GPU_WAIT
-        return Activity.COMPUTING if self._running else Activity.IDLE
+        return Activity.COMPUTING if self._is_busy else Activity.IDLE
 
     def _polls_cuda(self) -> bool:
         """cu::event_wait naps in a loop, which shows as a stream of wake-ups."""

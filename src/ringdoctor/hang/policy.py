@@ -48,7 +48,8 @@ def _keeps_moving(job: Job, watched_s: float) -> bool:
     if job.is_joining:
         return watched_s >= 6 * STALL_PROOF_S
     # A job that has just begun to hang still drains its buffers, and may log why.
-    lasting = not job.backend.has_socket_ring or all(rank.times_moved > 1 for rank in job.live)
+    take_part = (rank.times_moved > 1 and not rank.leaves_data_unread for rank in job.live)
+    lasting = not job.backend.has_socket_ring or all(take_part)
     return (lasting and job.is_running) or watched_s >= 2 * STALL_PROOF_S
 
 
