@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     # Seeds below this one are for tuning the rules.
-    parser.add_argument("--seed", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=30_000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--healthy", type=int, default=100)
     parser.add_argument("--soak", type=int, default=200)

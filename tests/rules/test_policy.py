@@ -75,6 +75,8 @@ def test_the_gpu_is_tested_only_beside_a_job_that_has_failed(scene, failed):
         ({"moving": True, "readings": 3, "still": {1}}, 3, False),
         ({"moving": True, "readings": 3, "still": {1}}, 4, True),
         ({"moving": True, "readings": 3, "not_reading": {1}}, 0.5, False),
+        ({"moving": True, "readings": 3, "computing": {1}, "unread_bytes": 1 << 20}, 3, False),
+        ({"moving": True, "readings": 3, "computing": {1}, "unread_bytes": 1 << 20}, 4, True),
         ({"moving": True, "jaccl": True}, 0.2, True),
         ({"moving": True, "jaccl": True, "reused": {1}}, 0.2, False),
         ({"jaccl": True}, 1, False),

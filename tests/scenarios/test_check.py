@@ -225,7 +225,7 @@ def test_a_link_that_dies_under_load_is_found_by_the_probe(lab):
 
 
 def test_a_slow_fabric_is_replaced_by_a_hostfile_that_mlx_launch_runs(lab):
-    faults.slow_fabric(lab, 0, "30mbit")
+    faults.slow_fabric(lab, 0, "8mbit")
     best = lab.new_path("best", ".json")
     original = lab.hostfile(envs=["GREETING=hello"], comment="rack 2")
     result = lab.doctor("check", original, "--write-hostfile", best)

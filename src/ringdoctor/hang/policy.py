@@ -13,6 +13,7 @@ _PATIENCE_S = 7.0
 # macOS gives no age, so there the stall has to be watched, for this long at most.
 _UNDATED_PATIENCE_S = 60.0
 _WATCHDOG_S = 5.0
+_BACKLOG_BYTES = 64 * 1024
 
 
 def has_failed(job: Job, facts: Facts, stall_seconds: float) -> bool:
@@ -50,7 +51,13 @@ def _keeps_moving(job: Job, watched_s: float) -> bool:
     # A job that has just begun to hang still drains its buffers, and may log why.
     take_part = (rank.times_moved > 1 and not rank.leaves_data_unread for rank in job.live)
     lasting = not job.backend.has_socket_ring or all(take_part)
-    return (lasting and job.is_running) or watched_s >= 2 * STALL_PROOF_S
+    return (lasting and job.is_running and not _has_backlog(job)) or watched_s >= 2 * STALL_PROOF_S
+
+
+def _has_backlog(job: Job) -> bool:
+    """Large messages keep every rank busy for seconds after a fault has struck."""
+    sockets = (e.socket for rank in job.live for r in rank.readings for e in rank.ends_at(r))
+    return any(socket.send_queue + socket.recv_queue >= _BACKLOG_BYTES for socket in sockets)
 
 
 def _is_no_use_waiting(job: Job, facts: Facts, watched_s: float, stall_seconds: float) -> bool:
