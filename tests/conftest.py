@@ -12,9 +12,12 @@ from tests import recordings
 from tests.lab.cluster import Lab, Mac
 from tests.lab.installed import is_installed, lab_unavailable, system_tool
 
-# These start servers, terminals, a browser or pip, or look at every process of the machine.
+# These start servers, terminals, a browser or pip, look at every process, or read megabytes.
 _SLOW = (
     "transport/",
+    "inputs/test_sieve.py",
+    "parse/test_any_text.py",
+    "report/test_markdown.py",
     "test_install.py",
     "report/test_html.py",
     "cli/test_app.py",
