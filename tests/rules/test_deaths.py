@@ -82,6 +82,19 @@ RAISED = {
     "server": (SERVER_DIED, [], "odd state"),
     "server's rank aborts": (SERVER_DIED + exits(2, code=-6), [2], "Rank 2.*odd state"),
     "server's rank is killed": (SERVER_DIED + exits(2, code=-9), [], "odd state"),
+    "its peer aborts on the way out": (
+        CLOSED
+        + "terminate called without an active exception\n"
+        + exits(2, code=255)
+        + SERVER_DIED,
+        [],
+        "odd state",
+    ),
+    "as on a Mac": (
+        CLOSED + "libc++abi: terminating\n" + exits(2, code=255) + SERVER_DIED,
+        [],
+        "odd state",
+    ),
     "exo": ("Runner 12 crashed with critical exception odd state\n", [], "odd state"),
     "libc++": (
         "libc++abi: terminating due to uncaught exception of type std::out_of_range: at\n"
@@ -339,3 +352,19 @@ def test_peers_that_raise_while_the_launcher_tells_of_no_exit_have_been_left():
     lead = watched_to_its_end((1, "58sec"), (0, "58sec"), log=(CLOSED + traceback(LOST)) * 2)
 
     assert (lead.id, lead.severity, lead.hosts) == ("rank-left-early", "error", ("n1",))
+
+
+@pytest.mark.parametrize(
+    ("told", "raised", "killed"),
+    [
+        (exits(1, 2) + exits(0, code=255), 2, (0,)),
+        (exits(1) + exits(2, code=255) + exits(0), 2, (2,)),
+        (exits(1, 2) + exits(0, code=255), 3, None),
+        (exits(1) + exits(0, 2, code=255), 1, None),
+    ],
+    ids=["last", "between", "it had raised too", "two signals"],
+)
+def test_a_killed_rank_is_named_although_its_peers_exits_are_told_first(told, raised, killed):
+    findings = explained((CLOSED + traceback(LOST)) * raised + told).findings
+
+    assert next((found.ranks for found in findings if found.id == "rank-died"), None) == killed

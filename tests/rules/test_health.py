@@ -144,6 +144,7 @@ def test_a_chosen_group_with_nothing_to_examine_says_so(group):
         (4, 24000, "55sec", "incomplete"),
         (4, 24000, "1min", "incomplete"),
         (4, 24000, "3.250ms", "healthy"),
+        (4, 24000, "undated", "incomplete"),
     ],
 )
 def test_another_job_earns_no_tick_for_the_hostfiles(nodes, port, timer, status):
@@ -164,3 +165,12 @@ def test_another_job_earns_no_tick_for_the_hostfiles(nodes, port, timer, status)
     assert ("on port 32323: if yours was on 24000" in verdict) == (
         status == "healthy" and port == 24000
     )
+
+
+@pytest.mark.parametrize(("port", "status"), [(32323, "healthy"), (24000, "incomplete")])
+def test_a_job_on_another_port_and_network_is_not_the_hostfiles(port, status):
+    evidence = evidence_of(Scene(moving=True))
+    hosts = [{"ssh": f"n{rank}", "ips": [f"10.8.0.{rank + 1}"]} for rank in range(4)]
+    evidence.cluster = parse_cluster(hosts, "hosts.json", LaunchFlags(port))
+
+    assert outcome(evidence) == (status, [])

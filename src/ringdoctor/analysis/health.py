@@ -12,7 +12,7 @@ from ringdoctor.facts.ranks import Activity, Rank
 from ringdoctor.findings import NothingThere
 from ringdoctor.hang.case import names, subject_and_verb, whole_job_command
 from ringdoctor.knowledge.kind import Stage
-from ringdoctor.parse.sockets import CLOSED_FIRST
+from ringdoctor.parse.sockets import CLOSED_FIRST, UNANSWERED
 from ringdoctor.report.model import Finding, Report, Skip, Status
 from ringdoctor.sources.system import CONNECTION, UNAME
 from ringdoctor.text import counted
@@ -93,17 +93,22 @@ def _is_another_job(facts: Facts, cluster: Cluster, job: Job) -> bool:
         return False
     # A plain list of hosts passes for a ring, and mlx.launch's --backend may say otherwise.
     other_backend = cluster.backend != "ring" and job.backend.has_socket_ring
-    return other_backend or job.size != len(cluster.members) or _outlived(facts, cluster, job)
+    given = {address for member in cluster.members for address in member.addresses}
+    used = {endpoint.address for entry in job.entries.values() for endpoint in entry}
+    other_network = job.backend.has_socket_ring and bool(given and used) and given.isdisjoint(used)
+    other_size = job.size != len(cluster.members)
+    return other_backend or other_network or other_size or _outlived(facts, cluster, job)
 
 
 def _outlived(facts: Facts, cluster: Cluster, job: Job) -> bool:
-    """Whether a connection on the hostfile's ports was closed while this job ran."""
+    """Whether a connection on the hostfile's ports may have been closed while this job ran."""
     ports = {port for member in cluster.members for group in member.ports for port in group}
     age_s = min(rank.process.age_s for rank in job.live)
     return any(
-        socket.closed_within_s < age_s and ports & {socket.local.port, socket.peer.port}
+        socket.closed_within_s < age_s or not socket.is_dated
         for socket in facts.context.sockets.values()
-        if socket.state in CLOSED_FIRST
+        if socket.state in (*CLOSED_FIRST, *UNANSWERED)
+        and ports & {socket.local.port, socket.peer.port}
     )
 
 

@@ -8,10 +8,7 @@ from ringdoctor.cluster.model import Endpoint
 from ringdoctor.facts.context import ClusterContext
 from ringdoctor.facts.jobs import Job
 from ringdoctor.facts.sides import socket_key
-from ringdoctor.parse.sockets import CLOSED_FIRST, Socket
-
-# The peer has not acknowledged the close.
-_UNANSWERED = ("FIN_WAIT_1", "LAST_ACK", "CLOSING")
+from ringdoctor.parse.sockets import CLOSED_FIRST, UNANSWERED, Socket
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class ClosedSockets:
         return [
             one
             for one in self.sockets
-            if one.socket.state in _UNANSWERED
+            if one.socket.state in UNANSWERED
             # macOS counts none, but a node that is there would have answered at once.
             and (one.socket.retransmits > 1 or _is_of_macos(one.socket))
             and socket_key(one.host, one.socket.peer, one.socket.local) not in self.context.sockets
@@ -62,7 +59,7 @@ def find_closed_sockets(
     found: dict[ClosedSocket, Endpoint] = {}
     for host, table in context.tables.items():
         for socket in table:
-            if socket.state in (*CLOSED_FIRST, *_UNANSWERED):
+            if socket.state in (*CLOSED_FIRST, *UNANSWERED):
                 if (rank := listeners.get(socket.local)) is not None:
                     found[ClosedSocket(host, socket, rank, (rank - 1) % size)] = socket.local
                 elif (peer := listeners.get(socket.peer)) is not None:

@@ -23,6 +23,7 @@ RIGHT = "right"
 PEER = "peer"
 # A healthy rank passes through a fence all the time; a wedged one never leaves it.
 _CONSTANT_SHARE = 0.95
+_RECENT_S = 2.0
 
 
 class Activity(str, Enum):
@@ -251,7 +252,7 @@ class Rank:
     def polling_threads(self) -> list[Thread]:
         """Threads that behave as one that polls for a peer does."""
         if not self.backend.has_socket_ring:
-            return [change.now for change in self.last_interval.spinning]
+            return [change.now for change in self.last_interval.may_poll]
         if self.waits_are_visible and self.awaited_futures == 0:
             return []  # Nothing waits for them, so they do other work, such as copying a file.
         return [change.now for change in self.last_interval.running if change.polls_a_socket]
@@ -355,8 +356,15 @@ class Rank:
             return Activity.GPU_WAIT
         if interval.is_busy:
             return Activity.COMPUTING
-        if on_ring and self.awaited_futures and self.ends:
+        if on_ring and self.awaited_futures and (self.ends or self.lost_sides):
             return Activity.ABANDONED
         if self.backend.waits_on_gpu and self.gpu_is_saturated and not self.sleeps_on_a_timer:
             return Activity.GPU_WAIT
-        return Activity.IDLE
+        return Activity.COMPUTING if self._has_just_evaluated else Activity.IDLE
+
+    @property
+    def _has_just_evaluated(self) -> bool:
+        """On a loaded node, one short interval can fall between two evaluations."""
+        if self.backend.has_socket_ring or not self.last_interval.counts_sleeps:
+            return False
+        return self.times_moved > 1 and self.seconds_since(self.frozen_since) < _RECENT_S

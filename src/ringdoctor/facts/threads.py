@@ -18,6 +18,9 @@ _CPU_S_PER_PAUSE = 0.025
 # Of a core. A progress bar or an idle web server takes far less.
 _WORKING_SHARE = 0.02
 _SPINNING_SHARE = 0.8
+_STARVED_SHARE = 0.1
+# A new Python thread may wait this often for the interpreter's lock.
+_SLEEPS_TO_START = 2
 
 
 class Progress(Enum):
@@ -123,6 +126,21 @@ class Interval:
     def spinning(self) -> list[Change]:
         """Threads that never rested, as one that polls for a peer. MLX never polls on the main."""
         return [c for c in self.changes if not c.now.is_main and self._never_rests(c)]
+
+    @property
+    def may_poll(self) -> list[Change]:
+        """Those of them that can be MLX's stream thread, which sleeps between evaluations.
+
+        In a first evaluation it has not slept yet, but then the main thread waits for it.
+        """
+        if not any(c.now.is_main and c.now.parked is False for c in self.changes):
+            return self.spinning
+        return [c for c in self.spinning if c.now.sleeps is None or c.now.sleeps > _SLEEPS_TO_START]
+
+    @property
+    def is_starved(self) -> bool:
+        """Whether its threads that never rest hardly get a core."""
+        return any(change.cpu_s < _STARVED_SHARE * self.span_s for change in self.spinning)
 
     def _never_rests(self, change: Change) -> bool:
         if not self.counts_sleeps:

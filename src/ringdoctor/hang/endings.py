@@ -48,6 +48,9 @@ def failures_of(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
     hung_up = first_to_hang_up(facts)
     first = (hung_up.rank,) if hung_up else _first_to_go(hosts, texts, closed)
     said = list(read_texts(texts, ignoring=ignoring, outcome=_outcome(facts, len(hosts), first)))
+    if closed.cut_off:
+        # The victims of a broken link log what a rank that leaves does.
+        said = [found for found in said if found.id != RANK_LEFT_EARLY.id]
     causes = [found for found in said if not is_echo(found)]
     if [(cause.id, cause.ranks) for cause in causes] == [(RING_EFAULT.id, ())] and first:
         # A log that all ranks share does not say who wrote a line.

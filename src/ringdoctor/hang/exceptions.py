@@ -128,7 +128,7 @@ def fatal_exceptions(texts: Sequence[Text], outcome: Outcome) -> list[Said]:
 def _follows_a_loss(text: Text, raised: Raised) -> bool:
     """In a log that ranks share, an echo may be printed before its cause."""
     after_echo = any(h.message.kind.is_echo and h.position < raised.start for h in text.log.hits)
-    killed = any(exit.is_signal for exit in text.log.failures[:1])
+    killed = any(exit in text.log.kills for exit in text.log.failures[:1])
     is_own = text.rank is not None and raised.fate is not Fate.RUNNER
     return after_echo and (is_own or (killed and raised.fate is not Fate.ABORT))
 
@@ -203,7 +203,7 @@ def of_exceptions(fatal: Sequence[Said], texts: Sequence[Text], outcome: Outcome
     # A shared log shows that one rank raised, and the nodes show which.
     is_inferred = count == 1 == len(outcome.first_gone) and not ranks
     ranks = list(outcome.first_gone) if is_inferred else ranks
-    size = outcome.size or _size_by_logs(texts)
+    size = outcome.size or size_by_logs(texts)
     if count > 1 and count >= size:
         who, ranks = "Every rank" if outcome.size else f"All {count} ranks in view", []
         fix = "No node is the culprit: look at the program, its arguments and the model."
@@ -239,7 +239,7 @@ _WHICH_RANK = (
 )
 
 
-def _size_by_logs(texts: Sequence[Text]) -> int:
+def size_by_logs(texts: Sequence[Text]) -> int:
     """The least that the job can have had."""
     ranks = [text.rank for text in texts]
     ranks += [exit.rank for text in texts for exit in text.log.exits]

@@ -128,7 +128,8 @@ def _read(texts: Sequence[Text], hits: Hits, outcome: Outcome) -> Iterator[Findi
         summary = "The program refused its arguments"
         yield finding(RANK_STARTUP_FAILED, summary, evidence=_exit_quotes(refused))
     elif not (fatal or crashes or told):
-        died = list(_of_exits(failures, echoed=bool(hits)))
+        killed = _killed_among_victims(texts, outcome) if hits else []
+        died = list(_of_exits(killed or failures, echoed=bool(hits)))
         yield from died or list(_left_mpi(texts)) or _left_early(texts, failures, outcome)
     yield from _each_alone(texts)
 
@@ -282,6 +283,15 @@ def _of_hits(kind: Kind, found: list[tuple[Text, Hit]], writer: int | None) -> F
         evidence=(_hit_quote(text, hit) for text, hit in found),
         fix="\n".join([*dict.fromkeys(hit.message.fix for _, hit in found), *advice]),
     )
+
+
+def _killed_among_victims(texts: Sequence[Text], outcome: Outcome) -> list[tuple[Text, Exit]]:
+    """A lone exit by a signal. Its ssh may take longer to end than the peers take to raise."""
+    kills = [(text, exit) for text in texts for exit in text.log.kills]
+    victims = sum(len(text.log.known_exceptions) for text in texts)
+    # If every rank has raised, this one too was a victim, and crashed as it left.
+    size = outcome.size or exceptions.size_by_logs(texts)
+    return kills if len(kills) == 1 and 0 < victims < size else []
 
 
 def _of_exits(failures: list[tuple[Text, Exit]], *, echoed: bool) -> Iterator[Finding]:

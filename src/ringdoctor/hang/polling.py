@@ -75,12 +75,16 @@ def _either(case: Case, calls: dict[Rank, str]) -> Finding:
     # Without stacks, one long operation on every rank's CPU passes for polling.
     long_step = "" if sampled else ". One very long step on every rank would look the same"
     in_a_fence = not sampled and case.facts.has_metal(job) and any(r.fast_synch for r in job.live)
+    # A slow step's few wake-ups then never add up to a tick of ps's clock.
+    starved = job.is_coarse and all(rank.last_interval.is_starved for rank in job.live)
+    if starved:
+        long_step = ". The ranks hardly get a core, so very slow steps would look the same"
     return case.verdict(
         kind,
         f"every rank has polled{case.for_how_long}{where}. {causes}{long_step}",
         # Of two ranks, both are the ends of the link and the sides of the difference.
         job.live if len(job.live) == 2 and kind is COLLECTIVE_MISMATCH else [],
-        case.severity(computing=in_a_fence),
+        case.severity(computing=in_a_fence or starved),
         "likely" if sampled and _links_work(case) else "possible",
         _quotes(case, calls, job.live),
         "Log each rank's shapes before that call." if sampled else case.ask_for_stacks,

@@ -24,7 +24,15 @@ def lost_worker(case: Case) -> Finding | None:
     outside = job.doing(Activity.IDLE, Activity.COMPUTING)
     if ranks := [rank for rank in outside if job.is_stalled and lacks_worker(rank)]:
         return _verdict(case, ranks, proven=False)
+    unsampled = [rank for rank in outside if rank.unread_bytes and not rank.is_sampled]
+    if job.is_stalled and len(unsampled) == 1 and _outlived_a_bad_buffer(case, unsampled[0]):
+        return _verdict(case, unsampled, proven=False)
     return None
+
+
+def _outlived_a_bad_buffer(case: Case, rank: Rank) -> bool:
+    logs = (text.log for text in case.texts if text.rank in (None, rank.number))
+    return any(log.tells_of(*MEMORY_ERRORS) and log.threads_died_of_echoes for log in logs)
 
 
 def lacks_worker(rank: Rank) -> bool:

@@ -53,6 +53,10 @@ _THREAD_DEATH = re.compile(
 )
 # mlx-lm's server.py, with --log-level DEBUG. A prompt may quote any error.
 _REQUEST = re.compile(r"(?:Request Body|Outgoing Response): (?:\{\n(?:[ \t].*\n)+\}|.*)")
+# libstdc++ and libc++abi, when a rank exits while a thread of MLX still runs.
+_ABORT_ON_EXIT = re.compile(
+    r"terminate called without an active exception|libc\+\+abi[.\w]*: terminating(?! \w)"
+)
 _ALONE = re.compile(r"\brank 0 of 1\b")
 # exo says the same of every exception.
 _WRAPPERS = (EXO_RUNNER_FAILED,)
@@ -140,10 +144,17 @@ class Log:
     losses: tuple[int, ...] = ()
     # An exit with code 0 that mpirun took for a failure.
     improper_exit: Exit | None = None
+    aborts_on_exit: int = 0
 
     @property
     def failures(self) -> list[Exit]:
         return [exit for exit in self.exits if exit.code not in _ASKED_TO_END]
+
+    @property
+    def kills(self) -> list[Exit]:
+        """The exits by a signal, unless ranks that aborted on their way out account for all."""
+        signalled = [exit for exit in self.failures if exit.is_signal]
+        return signalled if len(signalled) > self.aborts_on_exit else []
 
     def was_survived(self, hit: Hit) -> bool:
         logged = [raised for raised in self.exceptions if raised.fate is Fate.LOGGED]
@@ -190,6 +201,7 @@ def parse_log(text: str, writer: str = "") -> Log:
             if message.kind.is_echo or lowered.startswith(_HANG_UP, start)
         ),
         improper_exit=Exit(improper[0], 0, improper[1]) if improper else None,
+        aborts_on_exit=len(_ABORT_ON_EXIT.findall(lowered)),
     )
     failures = log.failures
     return replace(log, last_words=_complaints(text, failures[0].position)) if failures else log

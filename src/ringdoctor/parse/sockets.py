@@ -14,6 +14,8 @@ CLOSE_WAIT = "CLOSE_WAIT"
 CLOSED = "CLOSED"
 # What is left on the side that closed first.
 CLOSED_FIRST = ("TIME_WAIT", "FIN_WAIT_1", "FIN_WAIT_2")
+# The peer has not acknowledged the close.
+UNANSWERED = ("FIN_WAIT_1", "LAST_ACK", "CLOSING")
 
 # On Linux (TCP_TIMEWAIT_LEN). macOS waits half as long.
 _TIME_WAIT_S = 60

@@ -192,8 +192,7 @@ class Watch:
 
     def _is_suspicious(self, job: Job, facts: Facts) -> bool:
         stall_seconds = self._options.settings.stall_seconds
-        # The server's rank 0 outlives its generation thread, and then waits for nobody.
-        if job.gone and self._wrapped and "generation thread died" in self._wrapped.log().text:
+        if self._has_logged_its_failure(job):
             return True
         if _hides_waits(job, facts):
             unsure_s = clock_s() - self._sure_s
@@ -213,6 +212,13 @@ class Watch:
         unexplained = found is not None or len(job.doing(Activity.IDLE)) < len(job.live)
         lost = any(rank.lost_sides for rank in job.live)
         return (unexplained or lost) and (job.quiet_s or 0) >= stall_seconds
+
+    def _has_logged_its_failure(self, job: Job) -> bool:
+        """A rank that has lost its peer, or its generation thread, may then wait for nobody."""
+        if not (self._wrapped and (job.gone or job.is_stalled)):
+            return False
+        log = self._wrapped.parsed_log()
+        return log.has_echo or bool(job.gone and log.thread_death)
 
     def _looks_early(self, jobs: Sequence[Job], facts: Facts) -> bool:
         """Seldom, since the job may be healthy and a sampler costs it a pause."""
@@ -295,6 +301,8 @@ class Watch:
     def _alarm(self, evidence: Evidence) -> None:
         self._hung = True
         self.alarms += 1
+        if self._wrapped:
+            self._wrapped.has_alarmed = True
         self._on_alarm(evidence)
 
     def _ending(self, exit_status: int | None) -> Evidence | None:

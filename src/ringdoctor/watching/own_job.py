@@ -7,7 +7,6 @@ from ringdoctor.checks.launcher import left_behind, orphans_of
 from ringdoctor.examine.polling import Poller
 from ringdoctor.facts.facts import Facts
 from ringdoctor.hang.policy import has_failed
-from ringdoctor.parse.log import parse_log
 from ringdoctor.remote.fleet import Fleet
 from ringdoctor.report.model import Finding
 from ringdoctor.text import listing
@@ -74,7 +73,7 @@ class OwnJob:
             fast_synch=any(rank.fast_synch for job in examined.jobs for rank in job.live),
             # One that was never seen may only be slow to start.
             lost_a_rank=any(job.gone and len(job.live) < len(job.ranks) for job in jobs),
-            said_so=is_first and parse_log(self._wrapped.log().text).has(cause.id),
+            said_so=is_first and self._wrapped.parsed_log().has(cause.id),
         )
 
     def _note_strangers(self, facts: Facts) -> None:

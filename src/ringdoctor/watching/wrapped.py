@@ -20,6 +20,7 @@ from ringdoctor.descriptors import fill_closed_streams, place_of, write_all
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import NO_HOST, Capture
 from ringdoctor.inputs.sieve import WHOLE_BYTES, excerpt
+from ringdoctor.parse.log import Log, parse_log
 from ringdoctor.relay.leader import Command
 from ringdoctor.relay.messages import ENDING_SIGNALS, FORWARDED_SIGNALS, Kind, receive, send
 from ringdoctor.remote.node import clock_s
@@ -45,6 +46,8 @@ class Wrapped:
         """`stdout` is the descriptor that the command's output is copied to."""
         self.started_s = self.resumed_s = clock_s()
         self.output_bytes = 0
+        self.has_alarmed = False
+        self._parsed = 0, parse_log("")
         self._kept = bytearray()
         self._sift_at_bytes = WHOLE_BYTES
         self._tails: dict[tuple[int, int], bytes] = {}
@@ -90,6 +93,12 @@ class Wrapped:
         return Capture(
             NO_HOST, USER_FILE.name(), OUTPUT_NAME, text=self._kept.decode(errors="replace")
         )
+
+    def parsed_log(self) -> Log:
+        """Parsed again only once it has grown."""
+        if self._parsed[0] != self.output_bytes:
+            self._parsed = self.output_bytes, parse_log(self.log().text)
+        return self._parsed[1]
 
     def stop(self) -> None:
         """mlx.launch does not clean up on a signal; its ranks end when their ssh does."""
@@ -144,7 +153,7 @@ class Wrapped:
     def _on_signal(self, number: int, _: object) -> None:
         if self._exited_s and number in ENDING_SIGNALS:
             # Nothing is left to pass it to, and we may be waiting for a reader that never reads.
-            raise SystemExit(128 + number)
+            raise SystemExit(1 if self.has_alarmed else 128 + number)
         if number == signal.SIGTSTP and self._suspended:
             self._suspend()
         else:
