@@ -3,7 +3,7 @@ from msgspec.structs import astuple
 from ringdoctor.analysis.catalog import CATALOG
 from ringdoctor.analysis.ranking import ranked
 from ringdoctor.checks.arp import ARP_FLUX
-from ringdoctor.checks.ports import PORT_UNREACHABLE
+from ringdoctor.checks.port_reachability import PORT_UNREACHABLE
 from ringdoctor.checks.variables import ENV_MISMATCH, FAST_SYNCH_ENABLED
 from ringdoctor.facts.texts import Text
 from ringdoctor.findings import LoggedFinding, RecordedExit, RecordedFinding, finding, on_host

@@ -1,7 +1,7 @@
-"""Nodes that could not be reached, and nodes without MLX."""
+"""Nodes that could not be reached over SSH."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from ringdoctor.checks import Occasion, check
 from ringdoctor.errors import SshFailure
@@ -9,27 +9,14 @@ from ringdoctor.evidence import Capture
 from ringdoctor.facts.exo_views import exo_views
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.nodes import NodeFacts
-from ringdoctor.findings import finding, install_command, on_host, quote
-from ringdoctor.knowledge.kind import Kind, Proof, Stage
+from ringdoctor.findings import finding, quote
 from ringdoctor.knowledge.setup import SSH_FAILED
 from ringdoctor.majority import grouped
-from ringdoctor.parse.mlx_info import MlxInfo
 from ringdoctor.report.model import Finding
 from ringdoctor.sources.network import INTERFACES
-from ringdoctor.sources.system import MEMORY, MLX, MODEL, OS_VERSION, OWN_LOGIN
-from ringdoctor.text import last_line, listing
+from ringdoctor.sources.system import MEMORY, MODEL, OS_VERSION, OWN_LOGIN
+from ringdoctor.text import listing
 
-MLX_MISSING = Kind(
-    "mlx-missing",
-    "A node has no working MLX",
-    "None of the interpreters that were tried could import mlx.core.",
-    "Install MLX there (on Linux, `mlx[cpu]` or `mlx[cuda]`). If another interpreter already "
-    "has it, name that one with --python.",
-    Proof.FAULT,
-    Stage.INSTALLATION,
-)
-
-_OF_THE_SYSTEM = ("/usr/bin/", "/usr/local/bin/", "/bin/", "/opt/homebrew/bin/", "/Library/")
 _LOG_IN = "$ ssh {host} true"
 # For each kind of NodeError: what happened, and what to do.
 _FAILURES: dict[str, tuple[str, str]] = {
@@ -165,50 +152,3 @@ def _failed_logins(
                 host=shlex.quote(hosts[0]), name=shlex.quote(hosts[0].rpartition("@")[2])
             ),
         )
-
-
-@check()
-def missing_mlx(facts: Facts) -> Iterator[Finding]:
-    attempts = {
-        node.host: tried
-        for node in facts.reached
-        if not node.has_mlx and (tried := node.captures.all(MLX))
-    }
-    if not attempts:
-        return
-    evidence, fixes = [], []
-    for host, tried in attempts.items():
-        node = facts.nodes[host]
-        meant = _meant(node, tried)
-        info = node.captures.value(MLX, meant)
-        why = info.error if info else last_line(meant.error) or "it printed nothing"
-        others = listing(capture.key for capture in tried if capture is not meant)
-        evidence.append(quote(host, meant.key, why + (others and f" (also tried {others})")))
-        fixes.append(_install_or_look(node, meant.key, info))
-    yield finding(
-        MLX_MISSING,
-        f"MLX cannot be imported on {listing(attempts)}",
-        hosts=attempts,
-        ranks=facts.ranks_on(attempts),
-        evidence=evidence,
-        fix=fixes[0],
-    )
-
-
-def _meant(node: NodeFacts, tried: Sequence[Capture]) -> Capture:
-    """The likeliest come first in the search, which goes on to the system's own interpreter."""
-    ran = [(capture, info) for capture in tried if (info := node.captures.value(MLX, capture))]
-    broken = [capture for capture, info in ran if info.library]
-    partial = [capture for capture, info in ran if info.distributions]
-    own = [capture for capture, _ in ran if not capture.key.startswith(_OF_THE_SYSTEM)]
-    return [*broken, *partial, *own, tried[-1]][0]
-
-
-def _install_or_look(node: NodeFacts, python: str, info: MlxInfo | None) -> str:
-    """An MLX that is there but broken needs its traceback read. Linux has to choose a build."""
-    if info and not info.distributions and node.platform.has_metal:
-        return install_command(node.host, info, "mlx")
-    # There `pip install mlx` brings no library.
-    if info and not (node.platform.has_metal or info.library or info.backends):
-        return install_command(node.host, info, "mlx[cpu]")
-    return on_host(node.host, python, "-c", "import mlx.core")

@@ -1,9 +1,9 @@
-"""GPUs that do not take work, and processes of ours that would not end."""
+"""GPUs that do not take work, or that something else keeps busy."""
 
 from collections.abc import Iterator
 
 from ringdoctor.checks import Occasion, check
-from ringdoctor.evidence import Capture, Failure
+from ringdoctor.evidence import Capture
 from ringdoctor.facts import gpu
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.gpu import GpuState
@@ -13,7 +13,6 @@ from ringdoctor.knowledge.kind import Kind, Proof, Stage
 from ringdoctor.parse.log import parse_log
 from ringdoctor.report.model import Finding, Skip
 from ringdoctor.sources.gpu import GPU_CLIENTS, GPU_LOAD, GPU_POWER, GPU_TEST, GPU_USERS
-from ringdoctor.sources.probes import SURVIVOR
 from ringdoctor.sources.run import VITAL_SKIPS
 from ringdoctor.sources.system import MLX
 from ringdoctor.text import last_line
@@ -50,14 +49,6 @@ GPU_IN_USE = Kind(
     "Let that program finish before you start the job, or close it.",
     Proof.STAND_IN,
     Stage.RISK,
-)
-UNKILLABLE_PROCESS = Kind(
-    "unkillable-process",
-    "One of ringdoctor's processes could not be ended",
-    "It is stuck in the kernel, in the GPU or the RDMA driver.",
-    "Reboot that node.",
-    Proof.WORDING,
-    Stage.CONSEQUENCE,
 )
 
 
@@ -151,14 +142,3 @@ def untested_gpus(facts: Facts) -> Iterator[Skip]:
             if node.gpu_kind and not node.captures.all(GPU_TEST):
                 reason = f"{GPU_TEST.name()}: the GPU test has no result"
                 yield Skip("gpu", node.host, reason, vital=True)
-
-
-@check(on=Occasion.ON_NODES)
-def unkillable_processes(facts: Facts) -> Iterator[Finding]:
-    stuck = [(capture.host, capture.text) for capture in facts.captures.all(SURVIVOR)]
-    tests = facts.captures.all(GPU_TEST)
-    stuck += [(test.host, "GPU test") for test in tests if test.failure is Failure.UNKILLABLE]
-    for host, what in stuck:
-        evidence = [quote(host, "processes", f"the {what} was still there after SIGKILL")]
-        summary = f"The {what} on {host} survived SIGKILL"
-        yield finding(UNKILLABLE_PROCESS, summary, hosts=[host], evidence=evidence)
