@@ -54,6 +54,10 @@ def several_nodes(facts: Facts) -> bool:
     return len(facts.nodes) > 1
 
 
+def over_rdma(facts: Facts) -> bool:
+    return facts.backend.uses_rdma and several_nodes(facts)
+
+
 # What it takes to find the fabrics and to try their hops.
 PATHS: tuple[Source[object], ...] = (PATHS_SOUGHT, INTERFACES)
 PATH_DETAILS: tuple[Source[object], ...] = (ROUTE, DIAL, THUNDERBOLT_PORTS)

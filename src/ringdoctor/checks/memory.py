@@ -6,16 +6,16 @@ from ringdoctor.checks import Occasion, check
 from ringdoctor.facts.facts import Facts
 from ringdoctor.findings import finding, on_host, quote
 from ringdoctor.knowledge.setup import MEMORY_PRESSURE
-from ringdoctor.parse.system import parse_wired_bytes
+from ringdoctor.parse.system import Memory, parse_wired_bytes
 from ringdoctor.report.model import Finding
 from ringdoctor.sources.source import FIXED_FORMAT, Query, Source, When, from_text
 from ringdoctor.sources.system import MEMORY
 from ringdoctor.text import byte_size
 
 # The driver's panics were reported with nearly all memory wired.
-_WIRED_SHARE = 0.95
+_RISKY_WIRED_SHARE = 0.95
 # What can be wired and still leave macOS enough.
-SAFE_WIRED_SHARE = 0.9
+_SAFE_WIRED_SHARE = 0.9
 
 WIRED_BYTES = Source(
     "memory",
@@ -36,6 +36,14 @@ def short_memory_in_a_stall(facts: Facts) -> Iterator[Finding]:
         yield from _shortages(facts)
 
 
+def safe_wired_bytes(memory: Memory) -> int:
+    return int(_SAFE_WIRED_SHARE * memory.total_bytes)
+
+
+def wired_limit_command(host: str, limit_mib: int) -> str:
+    return on_host(host, "sudo", "sysctl", f"iogpu.wired_limit_mb={limit_mib}")
+
+
 def _shortages(facts: Facts) -> Iterator[Finding]:
     for node in facts.reached:
         if (memory := node.memory) is None:
@@ -45,11 +53,10 @@ def _shortages(facts: Facts) -> Iterator[Finding]:
         figures += f", {byte_size(wired)} wired" if wired else ""
         if memory.under_pressure:
             summary, fix = f"{node.host} is under memory pressure", ""
-        elif memory.wired_limit_bytes > _WIRED_SHARE * memory.total_bytes:
+        elif memory.wired_limit_bytes > _RISKY_WIRED_SHARE * memory.total_bytes:
             limit = byte_size(memory.wired_limit_bytes)
             summary = f"{node.host} lets the GPU wire {limit}, which leaves macOS too little"
-            safe_mb = int(SAFE_WIRED_SHARE * memory.total_bytes) >> 20
-            fix = on_host(node.host, "sudo", "sysctl", f"iogpu.wired_limit_mb={safe_mb}")
+            fix = wired_limit_command(node.host, safe_wired_bytes(memory) >> 20)
         elif memory.swap_used_bytes > memory.total_bytes / 4:
             summary, fix = f"{node.host} has swapped out over a quarter of its memory", ""
         else:

@@ -1,13 +1,14 @@
 """A share of the model that its node cannot hold."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ringdoctor.checks import check
-from ringdoctor.checks.memory import SAFE_WIRED_SHARE
+from ringdoctor.checks.memory import safe_wired_bytes, wired_limit_command
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.launch import has_launch
 from ringdoctor.facts.model import MODEL_COPY, Holder, Model, model_of
-from ringdoctor.findings import finding, on_host, quote
+from ringdoctor.findings import finding, quote
 from ringdoctor.knowledge.kind import Kind, Proof, Stage
 from ringdoctor.knowledge.sharding import Way
 from ringdoctor.majority import grouped
@@ -37,62 +38,58 @@ _HOW = {
 }
 
 
+class _Excess(NamedTuple):
+    share_bytes: int
+    severity: Severity
+    # The limit that the share passes, in words.
+    limit: str
+    # A wired limit that holds the share and is still safe. 0 if there is none.
+    enough_wired_mib: int = 0
+
+
 @check("model", uses=[MODEL_COPY, MEMORY], applies=has_launch)
 def fitting_model(facts: Facts) -> Iterator[Finding | Skip]:
     model = model_of(facts)
     if model is None or not model.total_bytes:
         return
-    excess = {}
+    excesses = {}
     for holder in model.holders:
-        share_bytes = sum(model.share_bytes(holder, rank) for rank in holder.ranks)
         if holder.node.gpu_kind == "cuda":
             yield Skip("model", holder.host, "the model was not compared with the GPU's memory")
-        elif (memory := holder.node.memory) and (
-            found := _excess(model, holder, share_bytes, memory)
-        ):
-            excess[holder] = (share_bytes, *found)
-    for (share_bytes, severity, limit, wire_mb), holders in grouped(excess).items():
+        elif (memory := holder.node.memory) and (found := _excess(model, holder, memory)):
+            excesses[holder] = found
+    for excess, holders in grouped(excesses).items():
         hosts, size = [holder.host for holder in holders], byte_size(model.total_bytes)
-        summary = f"{listing(hosts)} would hold {byte_size(share_bytes)} of {holders[0].name}"
-        summary += f"{' each' * (len(hosts) > 1)} ({_HOW[model.way]}), which is more than {limit}"
-        raised = [
-            on_host(host, "sudo", "sysctl", f"iogpu.wired_limit_mb={wire_mb}") for host in hosts
-        ]
+        each = " each" if len(hosts) > 1 else ""
+        commands = (wired_limit_command(host, excess.enough_wired_mib) for host in hosts)
         yield finding(
             MODEL_TOO_LARGE,
-            summary,
-            severity,
-            "possible" if model.way is Way.UNKNOWN and severity != "error" else "likely",
+            f"{listing(hosts)} would hold {byte_size(excess.share_bytes)} of {holders[0].name}"
+            f"{each} ({_HOW[model.way]}), which is more than {excess.limit}",
+            excess.severity,
+            "possible" if model.way is Way.UNKNOWN and excess.severity != "error" else "likely",
             hosts=hosts,
             ranks=facts.ranks_on(hosts),
             evidence=[quote(model.typical.host, "model", f"{size} of weights, {model.size} ranks")],
-            fix="\n".join(raised) if wire_mb else "",
+            fix="\n".join(commands) if excess.enough_wired_mib else "",
         )
 
 
-def _excess(
-    model: Model, holder: Holder, share_bytes: int, memory: Memory
-) -> tuple[Severity, str, int] | None:
-    """The limit that it passes, and a wired limit that would do, in MiB."""
+def _excess(model: Model, holder: Holder, memory: Memory) -> _Excess | None:
+    share_bytes = sum(model.share_bytes(holder, rank) for rank in holder.ranks)
     if share_bytes > memory.total_bytes:
         hopeless = model.way is not Way.UNKNOWN or _fits_no_way(model)
-        return (
-            "error" if hopeless else "warning",
-            f"its {byte_size(memory.total_bytes)} of memory",
-            0,
-        )
+        limit = f"its {byte_size(memory.total_bytes)} of memory"
+        return _Excess(share_bytes, "error" if hopeless else "warning", limit)
     limit_bytes = memory.wired_limit_bytes or _DEFAULT_WIRED_SHARE * memory.total_bytes
     if holder.node.gpu_kind != "metal" or share_bytes <= limit_bytes:
         return None
     words = (
         "its wired limit of" if memory.wired_limit_bytes else "macOS's default wired limit, about"
     )
-    safe_bytes = int(SAFE_WIRED_SHARE * memory.total_bytes)
-    return (
-        "warning",
-        f"{words} {byte_size(limit_bytes)}",
-        safe_bytes >> 20 if share_bytes < safe_bytes else 0,
-    )
+    safe_bytes = safe_wired_bytes(memory)
+    enough_mib = safe_bytes >> 20 if share_bytes < safe_bytes else 0
+    return _Excess(share_bytes, "warning", f"{words} {byte_size(limit_bytes)}", enough_mib)
 
 
 def _fits_no_way(model: Model) -> bool:

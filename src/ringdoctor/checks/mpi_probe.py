@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ringdoctor.checks import check
 from ringdoctor.checks.mpi_install import unusable_library_of, uses_mpirun
+from ringdoctor.checks.probes import stderr_texts
 from ringdoctor.cluster.model import Endpoint
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.open_mpi import is_mpis_failure, unanswered_dials
@@ -42,10 +43,12 @@ def failed_launches(facts: Facts) -> Iterator[Finding]:
     if dials := unanswered_dials(facts, probe):
         yield _unanswered(facts, dials)
     elif is_mpis_failure(facts, probe):
-        yield from list(_missing_daemons(facts, probe, output)) or _told(facts, probe, output)
+        yield from list(_missing_daemons(facts, probe, output)) or _logged_failures(
+            facts, probe, output
+        )
 
 
-def _words(output: str) -> list[Quote]:
+def _mpirun_quotes(output: str) -> list[Quote]:
     """mpirun's first complaint, which it frames with dashes, after what ssh or a shell said."""
     before, *framed = _FRAME.split(plain(output))
     lines = [line for line in before.splitlines() if line.strip() and "Warning:" not in line]
@@ -63,17 +66,14 @@ def _missing_daemons(facts: Facts, probe: Probe, output: str) -> Iterator[Findin
             f"mpirun started no rank, and Open MPI was not found on {listing(bare)}",
             hosts=bare,
             ranks=facts.ranks_on(bare),
-            evidence=_words(output),
+            evidence=_mpirun_quotes(output),
             fix="Install it there, at the path that it has on this machine.",
         )
 
 
-def _told(facts: Facts, probe: Probe, output: str) -> Iterator[Finding]:
+def _logged_failures(facts: Facts, probe: Probe, output: str) -> Iterator[Finding]:
     run = probe.run
-    texts = [
-        Text("the probe's stderr", stderr, host, rank, facts.nodes[host].os)
-        for stderr, host, rank in zip(probe.stderrs, run.hosts, run.ranks, strict=True)
-    ]
+    texts = stderr_texts(facts, probe)
     # An echo would hide the exit of a rank that raised.
     said = list(read_texts([*texts, Text("mpirun", output)], ignoring=[MPI_PEER_LOST]))
     for found in said:
@@ -81,7 +81,7 @@ def _told(facts: Facts, probe: Probe, output: str) -> Iterator[Finding]:
         blamed = [t for index, t in enumerate(texts) if index in found.ranks and not found.hosts]
         last = [quote(t.host, t.name, last_line(t.content)) for t in blamed if t.content.strip()]
         hosts = found.hosts or tuple(dict.fromkeys(text.host for text in blamed))
-        words = _words(output) if found is said[0] and not found.ranks else []
+        words = _mpirun_quotes(output) if found is said[0] and not found.ranks else []
         evidence = (*found.evidence, *last, *words)[:MAX_QUOTES]
         ranks = tuple(run.ranks[texts.index(text)] for text in blamed) or found.ranks
         yield replace(found, hosts=hosts, ranks=ranks, evidence=evidence)
@@ -89,7 +89,7 @@ def _told(facts: Facts, probe: Probe, output: str) -> Iterator[Finding]:
         how = (
             "gave up on the probe" if run.outcome is Outcome.CRASHED else "started no rank in time"
         )
-        yield finding(MPI_FAILED, f"mpirun {how}", evidence=_words(output))
+        yield finding(MPI_FAILED, f"mpirun {how}", evidence=_mpirun_quotes(output))
 
 
 def _unanswered(facts: Facts, dials: list[tuple[str, str, Endpoint]]) -> Finding:

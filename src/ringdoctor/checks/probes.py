@@ -189,12 +189,18 @@ def _releases_that_corrupt(facts: Facts, probe: Probe, call: str) -> list[str]:
     ]
 
 
-def _crash(facts: Facts, probe: Probe, severity: Severity) -> Iterator[Finding]:
+def stderr_texts(facts: Facts, probe: Probe) -> list[Text]:
+    """One for each rank, in the order of the run."""
     run = probe.run
-    texts = [
+    return [
         Text("the probe's stderr", stderr, host, rank, facts.nodes[host].os)
         for stderr, host, rank in zip(probe.stderrs, run.hosts, run.ranks, strict=True)
     ]
+
+
+def _crash(facts: Facts, probe: Probe, severity: Severity) -> Iterator[Finding]:
+    run = probe.run
+    texts = stderr_texts(facts, probe)
     # Exits reach us in a race, so a rank that tells of a lost peer is never taken as the first.
     first = [index for index in run.exited if not texts[index].log.has_echo][:1]
     said = list(read_texts(texts))
@@ -206,15 +212,14 @@ def _crash(facts: Facts, probe: Probe, severity: Severity) -> Iterator[Finding]:
     status = probe.statuses[index]
     how = f"was killed by signal {-status}" if status and status < 0 else f"exited with {status}"
     words = last_line(probe.stderrs[index])
+    last_words = [quote(run.hosts[index], texts[index].name, words)] if words else []
     found = finding(
         RANK_DIED if run.purpose is Purpose.STRESS else PROBE_FAILED,
         f"Rank {run.ranks[index]} of the probe on {run.hosts[index]} {how} {_stage(probe)} "
         f"over {run.fabric}",
         severity,
         victims=(rank for other, rank in enumerate(run.ranks) if other != index),
-        evidence=[quote(run.hosts[index], "the probe's stderr", words)]
-        if words
-        else _last_reports(probe),
+        evidence=last_words or _last_reports(probe),
     )
     yield _blaming(probe, first or _narrowed(facts, probe), found)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from ringdoctor.checks import check, several_nodes
+from ringdoctor.checks import check, over_rdma
 from ringdoctor.checks.cabling import CABLE_MISMATCH
 from ringdoctor.checks.rdma_versions import macos_skew
 from ringdoctor.evidence import Failure
@@ -62,7 +62,7 @@ class _Fault(NamedTuple):
     "probes",
     needs=[*RDMA_SOURCES, THUNDERBOLT_PORTS, INTERFACES, OS_VERSION],
     uses=[MLX, PATHS_SOUGHT, RDMA_TABLES],
-    applies=lambda facts: facts.backend.uses_rdma and several_nodes(facts),
+    applies=over_rdma,
 )
 def rdma_faults(facts: Facts) -> Iterator[Finding]:
     members = facts.cluster.members if facts.cluster else ()

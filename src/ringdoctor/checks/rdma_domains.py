@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ringdoctor.checks import check, several_nodes
+from ringdoctor.checks import check, over_rdma
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.findings import finding, quote
@@ -47,7 +47,7 @@ _NEEDED = 3
     "rdma",
     "probes",
     uses=[DOMAINS, RDMA_PORTS, RDMA_TABLES, OS_VERSION],
-    applies=lambda facts: facts.backend.uses_rdma and several_nodes(facts),
+    applies=over_rdma,
 )
 def held_domains(facts: Facts) -> Iterator[Finding]:
     in_use = {rank.host for job in facts.jobs for rank in job.live}

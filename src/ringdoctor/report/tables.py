@@ -46,6 +46,11 @@ def blame(finding: Finding) -> str:
     return _cell(" on ".join(filter(None, [ranks, listing(finding.hosts)])))
 
 
+def rank_numbers(ranks: Sequence[int]) -> str:
+    """`0-5 and 7`, for a column whose header already says that they are ranks."""
+    return rank_listing(ranks).partition(" ")[2]
+
+
 def node_table(report: Report) -> Table:
     rows = [
         (listing(node.host for node in alike), *_node_cells(alike[0]))
@@ -270,7 +275,7 @@ def _process_cells(alike: Sequence[ProcessRow]) -> tuple[str, ...]:
     quiet_s = [process.quiet_s for process in alike if process.quiet_s is not None]
     lines = list(dict.fromkeys(process.python_line for process in alike if process.python_line))
     return (
-        rank_listing(ranks).partition(" ")[2] if ranks else "unknown",
+        rank_numbers(ranks) if ranks else "unknown",
         listing(process.host for process in alike),
         str(alike[0].pid) if len(alike) == 1 and alike[0].pid else "",
         alike[0].state,

@@ -4,8 +4,8 @@ from itertools import groupby
 
 from ringdoctor.majority import grouped
 from ringdoctor.report.model import CallRow, Report
-from ringdoctor.report.tables import Table, table_of
-from ringdoctor.text import collective_call, rank_listing
+from ringdoctor.report.tables import Table, rank_numbers, table_of
+from ringdoctor.text import collective_call
 
 _CALLS_SHOWN = 3
 
@@ -24,6 +24,6 @@ def trace_table(report: Report) -> Table:
             f"{what_is_called(call)} at {call.line}{', repeated' if times > 1 else ''}"
             for call, times in runs
         ] or ["none"]
-        rows.append((rank_listing(ranks).partition(" ")[2], state, line, cells[0]))
+        rows.append((rank_numbers(ranks), state, line, cells[0]))
         rows += [("", "", "", cell) for cell in cells[1:]]
     return table_of("Recorded", ("Rank", "State", "Python line", "Last built, newest first"), rows)
