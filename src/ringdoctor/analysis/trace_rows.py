@@ -50,7 +50,8 @@ def notes(facts: Facts) -> list[str]:
         assumed = _ASSUMED if any(batch.known == Known.ASSUMED for batch in batches) else ""
         is_alike = whole + sends > 0 and not job.divergence
         if len(job.traces) > 1 and is_alike and not is_partial:
-            calls = counted(whole, "collective") + (f" and {counted(sends, 'send')}" * bool(sends))
+            calls = counted(whole, "collective")
+            calls += f" and {counted(sends, 'send')}" if sends else ""
             ranks = rank_listing([*job.traces])
             said.append(f"The recorder compared {calls} of {ranks}: all match{assumed}.")
     return said

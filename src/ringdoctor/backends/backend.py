@@ -80,7 +80,7 @@ class Backend:
         return self.name
 
     def hop_count(self, size: int) -> int:
-        return size - self.has_coordinator
+        return size - 1 if self.has_coordinator else size
 
     def first_to_connect(self, size: int) -> range:
         """The ranks to start last, once the others listen, so that none meets MLX's back-off."""

@@ -42,7 +42,8 @@ def missing_mlx(facts: Facts) -> Iterator[Finding]:
         info = node.captures.value(MLX, intended)
         why = info.error if info else last_line(intended.error) or "it printed nothing"
         others = listing(capture.key for capture in tried if capture is not intended)
-        evidence.append(quote(host, intended.key, why + (others and f" (also tried {others})")))
+        also = f" (also tried {others})" if others else ""
+        evidence.append(quote(host, intended.key, why + also))
         fixes.append(_install_or_look(node, intended.key, info))
     yield finding(
         MLX_MISSING,

@@ -41,6 +41,7 @@ EXO_VERSION_SKEW = Kind(
 
 # A node that has just started is still finding the others.
 _SETTLED_S = 30.0
+_JUST_STARTED = "exo has only just started: look again in a minute."
 _REMOTE_LOGIN = "turn on System Settings > General > Sharing > Remote Login there"
 _WAYS_IN: dict[str, str] = {
     SshFailure.UNKNOWN_HOST_KEY: "its host key is not known: log in once with `ssh {address}`",
@@ -90,7 +91,7 @@ def exo_split(facts: Facts) -> Iterator[Finding]:
             quote(host, "exo's API", f"its cluster has {counted(len(view.members), 'node')}")
             for host, view in views.items()
         ),
-        fix=_namespaces(views) or "exo has only just started: look again in a minute." * is_new,
+        fix=_namespaces(views) or (_JUST_STARTED if is_new else ""),
     )
 
 
@@ -139,7 +140,7 @@ def exo_not_examined(facts: Facts) -> Iterator[Skip]:
         if view.problem:
             reason = f"exo's API was not read, so only its log counts: {clip(plain(view.problem))}"
             yield Skip("exo", host, reason)
-        elif len(facts.nodes) == 1 >= len(view.members):
+        elif len(facts.nodes) == 1 and len(view.members) <= 1:
             reason = "exo sees no other node. If it should, name them all with --hosts to learn why"
             yield Skip("exo", host, reason)
     for node in facts.reached if views else ():

@@ -145,9 +145,8 @@ def _verdict(facts: Facts, file: _File) -> tuple[Severity, Confidence, str]:
 def _how(file: _File) -> str:
     groups = grouped(file.copies)
     parts = [f"is missing on {listing(groups.pop(None))}"] if None in groups else []
-    parts += (
-        [f"cannot be read on {listing(groups.pop(_UNREADABLE))}"] if _UNREADABLE in groups else []
-    )
+    if _UNREADABLE in groups:
+        parts.append(f"cannot be read on {listing(groups.pop(_UNREADABLE))}")
     usual, *rest = groups.values()
     if rest and len(usual) > len(rest[0]):
         odd = [host for hosts in rest for host in hosts]
@@ -171,7 +170,8 @@ def _differing_settings(facts: Facts, file: _File) -> list[str] | None:
 def _described(copy: Fingerprint | None) -> str:
     if copy is None or copy == _UNREADABLE:
         return "unreadable" if copy else "missing"
-    return f"{copy.size:,} bytes, {'sampled ' * copy.sampled}sha256 {copy.digest[:12]}"
+    digest = "sampled sha256" if copy.sampled else "sha256"
+    return f"{copy.size:,} bytes, {digest} {copy.digest[:12]}"
 
 
 def _same_on(hosts: list[str]) -> str:

@@ -49,13 +49,13 @@ class Refusal:
     @property
     def releases(self) -> str:
         number = ".".join(map(str, self.first or self.last))
-        return number and f" of MLX {number} and {'newer' if self.first else 'older'}"
+        return f" of MLX {number} and {'newer' if self.first else 'older'}" if number else ""
 
 
 def refusals(cluster: Cluster, written: AsWritten) -> Iterator[Refusal]:
     """Those of a JACCL hostfile's shape are `rdma_matrix`'s."""
-    keys = ['"backend"'] * written.lacks_backend_key + ['"envs"'] * written.lacks_envs_key
-    if keys:
+    lacks = {'"backend"': written.lacks_backend_key, '"envs"': written.lacks_envs_key}
+    if keys := [key for key, is_lacking in lacks.items() if is_lacking]:
         fix = f'Give it all three keys: "backend": "{cluster.backend}", "envs": [] and "hosts".'
         yield Refusal(f"an object without {listing(keys)}", fix, last=(0, 32, 0))
     bare = [rank for rank, member in enumerate(cluster.members) if not member.addresses]

@@ -121,7 +121,8 @@ def _decides_tokens(name: str) -> bool:
 def _state(holder: Holder, name: str) -> str:
     if (file := holder.copy.by_name.get(name)) is None:
         return "missing"
-    return f"{byte_size(file.size)}, {'sampled ' * file.sampled}digest {file.digest[:12]}"
+    digest = "sampled digest" if file.sampled else "digest"
+    return f"{byte_size(file.size)}, {digest} {file.digest[:12]}"
 
 
 def _other_revisions(

@@ -74,19 +74,23 @@ def _why_not_ours(model: Model) -> str:
 def _damage(model: Model, holder: Holder) -> _Fault | None:
     """mlx-lm opens every shard that is there, needed or not, and downloads none of them again."""
     copy = holder.copy
-    vital = [CONFIG, "tokenizer_config.json", *[INDEX] * (model.way is Way.PIPELINE)]
+    vital = [CONFIG, "tokenizer_config.json", *_index_if_needed(model)]
     settings = [f for f in copy.files if f.name in vital or TOKENIZER.fullmatch(f.name)]
     broken = [f for f in (*copy.shards, *settings) if f.problem not in ("", DANGLING)]
     # A download mends a dangling link, but `sharded_load` opens the shards before it downloads.
     if not copy.downloads or model.way in (Way.TENSOR, Way.PIPELINE):
         broken += [shard for shard in copy.shards if shard.problem == DANGLING]
     if broken:
-        more = f", and {listing(file.name for file in broken[1:])} cannot be read" * (
-            len(broken) > 1
-        )
+        others = listing(file.name for file in broken[1:])
+        more = f", and {others} cannot be read" if others else ""
         words = f"{broken[0].name} of {holder.name} is {_as_state(broken[0].problem)}{more}"
         return _Fault("error", words, tuple(file.name for file in broken))
     return None
+
+
+def _index_if_needed(model: Model) -> list[str]:
+    """A pipeline finds each rank's shards through the index."""
+    return [INDEX] if model.way is Way.PIPELINE else []
 
 
 def _as_state(problem: str) -> str:
@@ -96,7 +100,9 @@ def _as_state(problem: str) -> str:
 def _lack(model: Model, holder: Holder) -> _Fault | None:
     copy, name = holder.copy, holder.name
     weights = model.missing(holder, holder.ranks if model.way is Way.PIPELINE else ())
-    lacking = [*_lacking_settings(model, holder), *(weights or [_NO_WEIGHTS] * (not copy.shards))]
+    lacking = [*_lacking_settings(model, holder), *weights]
+    if not (weights or copy.shards):
+        lacking.append(_NO_WEIGHTS)
     # A script may load the model on one rank only.
     certain: Severity = "error" if model.is_vouched_for else "warning"
     if not lacking:
@@ -108,7 +114,8 @@ def _lack(model: Model, holder: Holder) -> _Fault | None:
     words = f"{name} lacks {listing(lacking)}" if copy.exists else f"{name} is not in the cache"
     if copy.downloads:
         return _download(model, holder, words, weights)
-    words += ", and offline mode forbids a download" * copy.offline
+    if copy.offline:
+        words += ", and offline mode forbids a download"
     if model.way is Way.UNKNOWN and lacking == weights and _may_be_a_stage(model, holder):
         return _Fault("warning", f"{words}: that suits only a pipeline, whose ranks need less")
     if model.way in (Way.TENSOR, Way.PIPELINE) and lacking == weights and not copy.cache:
@@ -121,11 +128,12 @@ def _lacking_settings(model: Model, holder: Holder) -> list[str]:
         names = copy_of.copy.by_name
         return any(map(TOKENIZER.fullmatch, names)) if what == _NO_TOKENIZER else what in names
 
-    wanted = [CONFIG, _NO_TOKENIZER, *[INDEX] * (model.way is Way.PIPELINE)]
+    wanted = [CONFIG, _NO_TOKENIZER, *_index_if_needed(model)]
     # Another program may keep them elsewhere, and a tokenizer's own code may name its file freely.
     sure = [what for what in wanted if model.way is not Way.UNKNOWN and what != _NO_TOKENIZER]
     described = any(re.fullmatch(r"tokenizer_config\.json|.*\.py", n) for n in holder.copy.by_name)
-    sure += [_NO_TOKENIZER] * (model.way is not Way.UNKNOWN and not described)
+    if model.way is not Way.UNKNOWN and not described:
+        sure.append(_NO_TOKENIZER)
     return [
         what
         for what in wanted
@@ -160,7 +168,8 @@ def _described(holder: Holder) -> Quote:
     whole = [shard for shard in copy.shards if shard.digest]
     state = f"{counted(len(whole), 'whole shard')}, {byte_size(sum(s.size for s in whole))}"
     state = state if copy.exists else "no such folder"
-    state += f", {counted(copy.unfinished, 'unfinished download')}" * bool(copy.unfinished)
+    if copy.unfinished:
+        state += f", {counted(copy.unfinished, 'unfinished download')}"
     return quote(holder.host, "model", f"{copy.folder}: {state}")
 
 

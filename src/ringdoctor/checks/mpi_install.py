@@ -117,4 +117,6 @@ def _advice(facts: Facts, mpirun: OwnMpirun | None) -> str:
     if not mpirun or starts_without_launcher(facts, mpirun) or launcher_names_library(facts):
         return ""
     flags = " ".join(f"--env {pair}" for pair in mpirun.library_variables)
-    return flags and f"Before MLX 0.32.4, mlx.launch does not say where it is. Pass it {flags}."
+    if not flags:
+        return ""
+    return f"Before MLX 0.32.4, mlx.launch does not say where it is. Pass it {flags}."

@@ -39,7 +39,7 @@ def macos_skew(facts: Facts) -> Iterator[Finding]:
     yield finding(
         JACCL_MACOS_SKEW,
         f"macOS is {disagreement(versions)}"
-        + ", so JACCL's ranks disagree on the size of a message" * disagree,
+        + (", so JACCL's ranks disagree on the size of a message" if disagree else ""),
         "error" if disagree else "info",
         "likely" if disagree else "confirmed",
         hosts=behind,

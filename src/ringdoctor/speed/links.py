@@ -97,7 +97,7 @@ def _which(slow: Sequence[HopLoad], culprits: Sequence[Rank]) -> str:
         hub = next(iter(shared)).host
         return f"the job's hops all end at {hub}, so its link or the whole network is"
     if len(culprits) < 2:
-        return f"every hop{''.join(f' of {rank.host}' for rank in culprits)} is"
+        return f"every hop of {culprits[0].host} is" if culprits else "every hop is"
     named = listing(f"from {hop.source.host} to {hop.target.host}" for hop in slow)
     return f"the hops {named} are" if slow[1:] else f"the hop {named} is"
 
@@ -105,7 +105,7 @@ def _which(slow: Sequence[HopLoad], culprits: Sequence[Rank]) -> str:
 def _how(hop: HopLoad) -> str:
     trip = f"a round trip takes {figure(hop.rtt_ms)} ms" if hop.rtt_ms else ""
     if _is_wireless(hop) or hop.load < _LEAST_LOAD or _is_long_way(hop):
-        facts = filter(None, ["it runs over Wi-Fi" * _is_wireless(hop), trip])
+        facts = filter(None, ["it runs over Wi-Fi" if _is_wireless(hop) else "", trip])
         return f"limited by latency: {' and '.join(facts)}"
     nominal = f" of a nominal {link_speed(hop.nominal_mbps)}" if hop.nominal_mbps else ""
     rate = f"it carries {link_speed(hop.loaded_mbps)}{nominal}"

@@ -58,9 +58,9 @@ def compare(evidence: Evidence, analyse: Callable[[Evidence], Report]) -> Report
         report.status = "incomplete"
     elif new.status != "healthy":
         report.status = "problems"
-    report.verdict = (
-        _verdict(report, new) + ". The bundles were redacted apart" * pair.redacted_apart
-    )
+    report.verdict = _verdict(report, new)
+    if pair.redacted_apart:
+        report.verdict += ". The bundles were redacted apart"
     return report
 
 

@@ -95,7 +95,8 @@ def _looked_for(id: str, host: str, facts: Facts, report: Report, finder: Facts)
 def _inputs(check: Check, host: str) -> list[Source[object]]:
     """Those that a run may go without. What blames no node may rest on the whole ring's probe."""
     optional = [source for source in check.uses if source in _MAY_BE_LEFT_OUT]
-    return [*check.needs, *optional, *[PROBE_RUN] * ("probes" in check.groups and not host)]
+    probe = [PROBE_RUN] if "probes" in check.groups and not host else []
+    return [*check.needs, *optional, *probe]
 
 
 def _lacks(facts: Facts, finder: Facts, source: Source[object]) -> bool:
