@@ -24,35 +24,38 @@ def best_fabric(facts: Facts) -> Fabric | None:
 
 def contested_ways(facts: Facts) -> list[tuple[Fabric, Way]]:
     """The slowest way of the fabric that would stay, and of each that looks faster."""
-    paces = [(f, way) for f in _candidates(facts) if (way := slowest(ways_of(facts, f)))]
-    rivals = [(f, way) for f, way in paces[1:] if _leads(way.mbps, way, paces[0][1])]
-    return [paces[0], *rivals] if rivals and not paces[0][1].is_processor_bound else []
+    bottlenecks = [(f, way) for f in _candidates(facts) if (way := slowest(ways_of(facts, f)))]
+    if not bottlenecks:
+        return []
+    (incumbent, to_beat), *others = bottlenecks
+    rivals = [(fabric, way) for fabric, way in others if _leads(way.mbps, way, to_beat)]
+    return [(incumbent, to_beat), *rivals] if rivals and not to_beat.is_processor_bound else []
 
 
 def _candidates(facts: Facts) -> list[Fabric]:
     """Those that passed, or with no probes connect. The first stays unless another is faster."""
     if not facts.probes:
         connected = [fabric for fabric in facts.fabrics if facts.connects(fabric)]
-        return sorted(connected, key=lambda fabric: _kind(facts, fabric))
+        return sorted(connected, key=lambda fabric: _link_order(facts, fabric))
     failed = {probe.run.fabric for probe in facts.probes if not probe.passed}
     passed = {probe.run.fabric for probe in facts.probes if probe.sizes} - failed
 
-    def claim(fabric: Fabric) -> tuple[object, ...]:
+    def preference(fabric: Fabric) -> tuple[object, ...]:
         links = facts.links(fabric)
         wireless = fabric.backend.has_socket_ring and any(link.kind == WIFI for link in links)
         nominal = min((nominal_mbps(facts, link) or 0 for link in links), default=0)
-        return wireless, not fabric.in_use, _kind(facts, fabric), -nominal
+        return wireless, not fabric.in_use, _link_order(facts, fabric), -nominal
 
-    return sorted((fabric for fabric in facts.fabrics if fabric.name in passed), key=claim)
+    return sorted((fabric for fabric in facts.fabrics if fabric.name in passed), key=preference)
 
 
-def _is_faster(facts: Facts, rival: Fabric, held: Fabric) -> bool:
-    fast, slow = slowest(ways_of(facts, rival)), slowest(ways_of(facts, held))
+def _is_faster(facts: Facts, rival: Fabric, incumbent: Fabric) -> bool:
+    fast, slow = slowest(ways_of(facts, rival)), slowest(ways_of(facts, incumbent))
     worst_mbps = min(fast.repeats_mbps, default=fast.mbps) if fast else 0.0
     if fast and slow and slow.is_link_bound and _leads(worst_mbps, fast, slow):
         return True
     # A long round trip shows only in all_sum.
-    return repeated_slowdown(facts, held, rival) is not None
+    return repeated_slowdown(facts, incumbent, rival) is not None
 
 
 def _leads(mbps: float, fast: Way, slow: Way) -> bool:
@@ -60,7 +63,8 @@ def _leads(mbps: float, fast: Way, slow: Way) -> bool:
     return min(mbps, fast.nominal_mbps or mbps) > slow.mbps * _INCUMBENT_BONUS
 
 
-def _kind(facts: Facts, fabric: Fabric) -> tuple[bool, int, bool]:
+def _link_order(facts: Facts, fabric: Fabric) -> tuple[bool, int, bool]:
+    """RDMA before TCP, then the better kind of link, then the fabric in use."""
     worst = max((KINDS.index(link.kind) for link in facts.links(fabric)), default=0)
     return fabric.backend.has_socket_ring, worst, not fabric.in_use
 

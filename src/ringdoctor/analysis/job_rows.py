@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections import Counter
+from dataclasses import dataclass
 
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import Job
@@ -18,6 +19,16 @@ from ringdoctor.text import clip, plain
 _STRESS_OUTCOMES = {Outcome.DONE: "survived", Outcome.STALLED: "wedged", Outcome.PORT_TAKEN: "lost"}
 _FRAMES_SHOWN = 6
 _UNTELLING = (Doing.OTHER, Doing.STREAM_IDLE, *WORKERS)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """The stacks of one process, from a live rank or from a file."""
+
+    label: str
+    rank: int | None
+    dump: Dump
+    python_line: str
 
 
 def processes(facts: Facts) -> list[ProcessRow]:
@@ -39,31 +50,41 @@ def process_row(job: Job, rank: Rank, job_number: int = 0) -> ProcessRow:
         state=(Activity.WORKING if working else rank.activity).value,
         job=job_number,
         waits_for=tuple(sorted(number for number in awaited if number is not None)),
-        quiet_s=None
-        if job.moved or (job.backend.has_socket_ring and not rank.ends) or job.quiet_s is None
-        else round(job.quiet_s, 1),
+        quiet_s=_quiet_s(job, rank),
         fast_synch=rank.fast_synch,
         python_line=plain(rank.python_line),
         command=plain(rank.process.command),
     )
 
 
+def _quiet_s(job: Job, rank: Rank) -> float | None:
+    sockets_unread = job.backend.has_socket_ring and not rank.ends
+    if job.moved or sockets_unread or job.quiet_s is None:
+        return None
+    return round(job.quiet_s, 1)
+
+
 def stacks(facts: Facts) -> list[StackGroup]:
-    dumps: list[tuple[str, int | None, Dump, str]] = [
-        (rank.label, rank.number, rank.dump, rank.python_line)
+    samples = [
+        _Sample(rank.label, rank.number, rank.dump, rank.python_line)
         for job in facts.jobs
         for rank in job.live
         if rank.dump and rank.activity is not Activity.STOPPED
     ]
-    dumps += [(t.name, t.rank, d, d.python_line) for t in facts.files for d in t.dumps if d.is_mlx]
-    alike = grouped({n: (_threads(dump), line) for n, (_, _, dump, line) in enumerate(dumps)})
+    samples += [
+        _Sample(text.name, text.rank, dump, dump.python_line)
+        for text in facts.files
+        for dump in text.dumps
+        if dump.is_mlx
+    ]
+    alike = grouped({sample: (_threads(sample.dump), sample.python_line) for sample in samples})
     return [
         StackGroup(
-            members=tuple(dumps[n][0] for n in members),
-            ranks=tuple(rank for n in members if (rank := dumps[n][1]) is not None),
+            members=tuple(sample.label for sample in members),
+            ranks=tuple(sample.rank for sample in members if sample.rank is not None),
             threads=threads,
             python_line=line,
-            frames=_frames(dumps[members[0]][2]),
+            frames=_frames(members[0].dump),
         )
         for (threads, line), members in alike.items()
     ]

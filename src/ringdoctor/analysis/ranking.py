@@ -33,12 +33,14 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     places = {id: min(map(_place, same)) for id, same in by_id.items()}
 
     def key(found: Finding) -> tuple[bool, tuple[int, int], bool, int]:
+        """A cause takes the place of the first echo that it explains, and stands before it."""
         sure = found.severity != "info" and found.confidence != "possible"
         echoes = [places[id] for id in CATALOG[found.id].explains if sure and id in places]
         place = min([_place(found), *echoes])
         confidence = _CONFIDENCES.index(found.confidence)
         return found not in leaders, place, place == _place(found), confidence
 
+    # The subclasses were only marks for this ranking.
     return [Finding(*astuple(found)) for found in sorted(merged, key=key)]
 
 

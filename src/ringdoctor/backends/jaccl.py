@@ -35,7 +35,8 @@ class Jaccl(Backend):
 
     def group(self, env: Mapping[str, str], group_file: str | None) -> Group:
         given = next(filter(None, map(env.get, self.job_variables)), "")
-        coordinator, devices = endpoint_at(*given.rpartition(":")[::2]), _devices(group_file or "")
+        address, _, port = given.rpartition(":")
+        coordinator, devices = endpoint_at(address, port), _devices(group_file or "")
         return Group(len(devices) or None, coordinator=coordinator, devices=devices)
 
     def variant(self, env: Mapping[str, str], group_file: str | None) -> str:

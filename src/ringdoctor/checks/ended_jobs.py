@@ -51,7 +51,8 @@ def ended_jobs(facts: Facts) -> Iterator[Finding | Skip]:
         yield launcher.left_behind(orphans)
     if any(job.live for job in facts.jobs):
         # The command may have been one rank, whose peers someone else started.
-        yield from () if killed else launcher.failed_command(facts, settings)
+        if not killed:
+            yield from launcher.failed_command(facts, settings)
         yield from _of_another_launch(facts)
         return
     found = _from_what_is_left(facts, settings)

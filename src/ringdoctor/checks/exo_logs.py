@@ -15,9 +15,7 @@ def read_elections(texts: Sequence[Text]) -> Iterator[Finding]:
     """One node that is its own master is healthy. Two that never heard of each other are not."""
     elections = {text: parse_election(text.content) for text in texts}
     masters = {text: last for text, last in elections.items() if last and last.is_master}
-    pairs = [
-        pair for pair in combinations(masters, 2) if _are_apart(*map(masters.__getitem__, pair))
-    ]
+    pairs = [(a, b) for a, b in combinations(masters, 2) if _are_apart(masters[a], masters[b])]
     if apart := list(dict.fromkeys(text for pair in pairs for text in pair)):
         yield finding(
             EXO_PEERS_NOT_FOUND,

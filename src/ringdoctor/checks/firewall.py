@@ -110,7 +110,7 @@ def firewalls(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _for_the_interpreter(facts: Facts, node: NodeFacts) -> Iterator[Finding]:
-    python = node.mlx.binary or node.mlx.python if node.mlx else "python3"
+    python = (node.mlx.binary or node.mlx.python) if node.mlx else "python3"
     allowed, inward = _is_allowed(node, python), _inward(facts, node)
     add = ["--add", python], ["--unblockapp", python]
     # The kernel completes the connection, and the firewall keeps it from `accept`.

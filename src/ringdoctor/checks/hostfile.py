@@ -63,8 +63,9 @@ def _invalid(
 
 def _machine(facts: Facts, host: str) -> object:
     """Equal for the hosts that are one machine."""
-    node = facts.nodes.get(host)
-    return node.machine if node else "here" if is_loopback(host) else host.rpartition("@")[2]
+    if node := facts.nodes.get(host):
+        return node.machine
+    return "here" if is_loopback(host) else host.rpartition("@")[2]
 
 
 def _malformed_addresses(cluster: Cluster) -> Iterator[Finding]:

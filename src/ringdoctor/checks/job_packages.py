@@ -51,7 +51,8 @@ def package_skew(facts: Facts) -> Iterator[Finding | Skip]:
     imported = set(owners.values())
     lacked = {owners.get(name) for node in found.values() for name in node.missing}
     # A model alone is taken to be for mlx-lm.
-    imported |= set() if launch.command else {"mlx-lm"}
+    if not launch.command:
+        imported.add("mlx-lm")
     own = {node.own for node in found.values()}
     grave: dict[tuple[str, ...], dict[str, Versions]] = defaultdict(dict)
     rest: dict[str, Versions] = {}

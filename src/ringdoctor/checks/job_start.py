@@ -119,7 +119,8 @@ def command_starts(facts: Facts) -> Iterator[Finding | Skip]:
         if not (site.python or site.problem):
             reason = f"which Python {site.program} starts cannot be told: name it with --python"
             yield Skip("job", host, reason, vital=True)
-        if launch.model not in ("", own := site.settings.get("model", "")):
+        own = site.settings.get("model", "")
+        if launch.model and launch.model != own:
             yield Skip("job", host, f"the job names the model {own}, so --model was passed over")
     if launch.ignores_python and not any(site.problem for site in found.values()):
         pythons = listing(site.python for site in found.values() if site.python)

@@ -17,11 +17,10 @@ from ringdoctor.text import byte_size, counted, listing
 
 @check("model", uses=[MODEL_COPY], applies=has_launch)
 def same_model(facts: Facts) -> Iterator[Finding | Skip]:
-    model = model_of(facts)
-    holders = (
-        [h for h in model.holders if CONFIG in h.copy.by_name or h.copy.shards] if model else []
-    )
-    if model is None or len(holders) < 2:
+    if (model := model_of(facts)) is None:
+        return
+    holders = [h for h in model.holders if CONFIG in h.copy.by_name or h.copy.shards]
+    if len(holders) < 2:
         return
     found = [*_other_layouts(model, holders), *_other_contents(model, holders)]
     revisions = {holder: holder.copy.revision for holder in holders if holder.copy.revision}

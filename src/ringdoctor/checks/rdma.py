@@ -110,10 +110,8 @@ def _wrong_hardware(node: NodeFacts) -> _Fault | None:
 
 def _wrong_macos(node: NodeFacts) -> _Fault | None:
     if () < version_tuple(node.os_version) < FIRST_MACOS:
-        summary, fix = (
-            f"{node.host} runs macOS {node.os_version}",
-            "Update it to macOS 26.2 or newer.",
-        )
+        summary = f"{node.host} runs macOS {node.os_version}"
+        fix = "Update it to macOS 26.2 or newer."
         return _Fault(JACCL_NO_DEVICE, summary, "sw_vers", node.os_version, fix)
     return None
 
@@ -165,7 +163,8 @@ def _port_faults(facts: Facts, rank: int) -> Iterator[_Fault]:
                 yield fault
             elif fault := _dead_link(node, far, device, cables.get(device)):
                 # A link is also slow or down when its other end cannot do RDMA.
-                yield from () if far.reached and _cannot_do_rdma(far) else [fault]
+                if not (far.reached and _cannot_do_rdma(far)):
+                    yield fault
             elif fault := _no_address(node, device) or _wrong_gid(node, device):
                 yield fault
 

@@ -16,7 +16,8 @@ from ringdoctor.report.model import Finding, Quote, Skip
 from ringdoctor.sources.network import FLOW, OWN_FLOW
 from ringdoctor.text import link_speed, listing
 
-_ALIKE = 1.5
+# A way that is no more than this many times as fast as a slow one is slow too.
+_ALIKE_RATIO = 1.5
 _SHARED = "No node stands out, so start with what they share: the switch, or a setting on them all."
 
 
@@ -46,15 +47,13 @@ def slow_links_of(facts: Facts, fabric: Fabric) -> Iterator[Finding]:
     slow = [way for way in slow_ways(ways) if way.link.kind != WIFI]
     links = list(dict.fromkeys(way.link for way in slow))
     # In a long ring not every way is repeated, and the rest are no faster for that.
-    alike = {way.link for way in ways if any(way.mbps <= one.mbps * _ALIKE for one in slow)}
+    alike = {way.link for way in ways if any(way.mbps <= one.mbps * _ALIKE_RATIO for one in slow)}
     if len({host for way in slow for host in way.ends}) > 2 and alike == {w.link for w in ways}:
         yield _found(facts, f"Every hop of {fabric.name} is slow", [], slow, ways, _SHARED)
         return
     for host in _slow_nodes(links):
         own = [way for way in slow if host in way.ends]
-        senders = {way.ends[0] == host for way in own}
-        when = "" if len(senders) > 1 else " when it sends" if True in senders else " towards it"
-        opening = f"Both hops of {host} on {fabric.name} are slow{when}"
+        opening = f"Both hops of {host} on {fabric.name} are slow{_direction(host, own)}"
         fix = f"Start with the port, adapter and rate limits of {host}, which both hops share."
         yield _found(facts, opening, [host], own, ways, fix)
         links = [link for link in links if host not in _hosts(link)]
@@ -62,6 +61,14 @@ def slow_links_of(facts: Facts, fabric: Fabric) -> Iterator[Finding]:
         own = [way for way in slow if way.link is link]
         hop = f"between {listing(_hosts(link))}" if own[1:] else f"from {_route(own[0])}"
         yield _found(facts, f"The hop {hop} on {fabric.name} is slow", _hosts(link), own, ways)
+
+
+def _direction(host: str, slow: Sequence[Way]) -> str:
+    """Nothing, if it is slow both ways."""
+    sends = [way.ends[0] == host for way in slow]
+    if all(sends):
+        return " when it sends"
+    return "" if any(sends) else " towards it"
 
 
 def _hosts(link: Link) -> tuple[str, str]:

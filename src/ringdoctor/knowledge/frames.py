@@ -136,6 +136,7 @@ def _parts_in(frame: str) -> frozenset[str]:
 @lru_cache(maxsize=4096)
 def _classify_parts(frames: tuple[frozenset[str], ...]) -> Doing:
     for doing, parts in _PATTERNS:
+        # One iterator for all the parts, so that each is found deeper than the one before.
         rest = iter(frames)
         if all(any(part in frame for frame in rest) for part in parts):
             return doing

@@ -60,7 +60,8 @@ class MacOS(Platform):
         if table := _netstat(node, key):
             return NodeReading(readings, tuple(table))
         in_use = [*(node.read(SOCKET_COUNTERS, key) or ()), *chain(*(sockets or {}).values())]
-        return NodeReading(readings, tuple({(s.local, s.peer): s for s in in_use}.values()), False)
+        by_ends = {(socket.local, socket.peer): socket for socket in in_use}
+        return NodeReading(readings, tuple(by_ends.values()), lists_closed_sockets=False)
 
     def with_lasting_thread_numbers(self, readings: Sequence[Reading]) -> Sequence[Reading]:
         """ps gives threads no id, and dispatch workers come and go between the others."""

@@ -109,10 +109,12 @@ def _new_octet(octet: int, seen: dict[int, int], is_last: bool) -> int:
 
 def _longest_ipv6(text: str, may_be_cut: bool) -> tuple[int, IPv6Address] | None:
     """The address that `text` starts with, and its length. A colon or a port may follow it."""
+    # Each is what stands in the text, and the whole address that it is taken for.
     readings = [(text, text)]
     if may_be_cut:
         readings.append((text, text.rstrip(":") + ("" if "::" in text else "::")))
-    readings.append((text.rpartition(":")[0],) * 2)
+    without_port = text.rpartition(":")[0]
+    readings.append((without_port, without_port))
     for written, whole in readings:
         try:
             return len(written), IPv6Address(whole)

@@ -40,18 +40,11 @@ def render(snapshot: Snapshot, pseudonyms: Mapping[str, str] | None = None) -> s
     def name(host: str) -> str:
         return host if pseudonyms is None else pseudonyms.get(host, "host")
 
-    ranks = [
-        (
-            {
-                "host": name(row.host),
-                "group": row.job,
-                "rank": row.pid if row.rank is None else row.rank,
-            },
-            row,
-            traffic,
-        )
-        for row, traffic in snapshot.ranks
-    ]
+    def labels_of(row: ProcessRow) -> dict[str, object]:
+        rank = row.pid if row.rank is None else row.rank
+        return {"host": name(row.host), "group": row.job, "rank": rank}
+
+    ranks = [(labels_of(row), row, traffic) for row, traffic in snapshot.ranks]
     families = (
         _family("hung", "1 while an alarm stands.", [({}, snapshot.hung)]),
         _family("alarms_total", "Alarms since watch began.", [({}, snapshot.alarms)]),
@@ -98,4 +91,5 @@ def _family(
     yield f"# TYPE ringdoctor_{name} {'counter' if name.endswith('_total') else 'gauge'}"
     for labels, value in samples:
         pairs = ",".join(f'{key}="{str(text).translate(_ESCAPES)}"' for key, text in labels.items())
-        yield f"ringdoctor_{name}{f'{{{pairs}}}' if pairs else ''} {round(value, 3):.15g}"
+        selector = "{" + pairs + "}" if pairs else ""
+        yield f"ringdoctor_{name}{selector} {round(value, 3):.15g}"

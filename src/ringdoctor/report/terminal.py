@@ -40,13 +40,13 @@ def show(report: Report, console: Console, *, verbose: bool) -> None:
 
 def _lines(report: Report, width: int, verbose: bool) -> Iterator[Text]:
     errors = any(finding.severity == "error" for finding in report.findings)
-    level = report.status if report.status != "problems" else "error" if errors else "warning"
-    mark, colour = _MARKS[level]
+    gravest = "error" if errors else "warning"
+    mark, colour = _MARKS[gravest if report.status == "problems" else report.status]
     yield from hanging(Text(f"{mark} ", f"bold {colour}"), report.verdict, width, f"bold {colour}")
     findings = report.findings if verbose else report.findings[:_FINDINGS_SHOWN]
     for position, finding in enumerate(findings):
-        shown = None if verbose else 1 if errors and position else _QUOTES_SHOWN
-        yield from _finding(finding, width, shown)
+        quotes_shown = 1 if errors and position > 0 else _QUOTES_SHOWN
+        yield from _finding(finding, width, None if verbose else quotes_shown)
     if hidden := len(report.findings) - len(findings):
         yield Text(f"\n… and {counted(hidden, 'more finding')}: pass -v", "dim")
     for title, body in _sections(report, width - len(_INDENT), verbose):
@@ -172,5 +172,5 @@ def _stacks(
         yield from hanging(label, ", ".join(group.threads) or "no thread is inside MLX", width)
         if not lines_shown:
             yield from hanging(blank, group.python_line, width, "dim")
-        for frame in group.frames[: None if verbose else 0]:
+        for frame in group.frames if verbose else ():
             yield from hanging(blank + _INDENT, frame, width, "dim")

@@ -150,9 +150,9 @@ def _cables(_: Facts, node: NodeFacts) -> Values | None:
 
 def _entry(facts: Facts, node: NodeFacts) -> Values | None:
     """Names alone say nothing of addresses or devices."""
-    members = [m for m in facts.cluster.members if m.host == node.host] if facts.cluster else []
     if not (facts.cluster and facts.cluster.origin):
         return None
+    members = [member for member in facts.cluster.members if member.host == node.host]
     devices = (", ".join(row) or "-" for member in members for row in member.rdma)
     values = {
         "ips in the hostfile": ", ".join(address for m in members for address in m.addresses),
