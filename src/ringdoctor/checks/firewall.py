@@ -111,11 +111,11 @@ def firewalls(facts: Facts) -> Iterator[Finding | Skip]:
 
 def _for_the_interpreter(facts: Facts, node: NodeFacts) -> Iterator[Finding]:
     python = (node.mlx.binary or node.mlx.python) if node.mlx else "python3"
-    allowed, inward = _is_allowed(node, python), _inward(facts, node)
+    allowed, incoming_hops = _is_allowed(node, python), _incoming_links(facts, node)
     add = ["--add", python], ["--unblockapp", python]
     # The kernel completes the connection, and the firewall keeps it from `accept`.
     held = any(
-        link.state == DROPPED and link.dial and link.dial.stage == "nonce" for link in inward
+        link.state == DROPPED and link.dial and link.dial.stage == "nonce" for link in incoming_hops
     )
     if allowed is False:
         yield _blocks(facts, node, f"blocks {python}", ["--unblockapp", python])
@@ -130,7 +130,7 @@ def _for_the_interpreter(facts: Facts, node: NodeFacts) -> Iterator[Finding]:
         yield _blocks(facts, node, what, *add)
     elif allowed is None:
         # Signed programs are let in without a rule.
-        passed = {link.state for link in inward} == {OK} and _listened_as_the_job(node)
+        passed = {link.state for link in incoming_hops} == {OK} and _listened_as_the_job(node)
         found = _blocks(facts, node, f"has no rule for {python}", *add)
         yield replace(found, severity="info" if passed else "warning", confidence="possible")
 
@@ -146,7 +146,7 @@ def _is_allowed(node: NodeFacts, binary: str) -> bool | None:
     return rules.get(binary, rules.get(binary.rpartition("/Contents/MacOS/")[0]))
 
 
-def _inward(facts: Facts, node: NodeFacts) -> list[Link]:
+def _incoming_links(facts: Facts, node: NodeFacts) -> list[Link]:
     links = [link for fabric in facts.needed_fabrics for link in facts.links(fabric)]
     return [link for link in links if link.hop.target.host == node.host]
 

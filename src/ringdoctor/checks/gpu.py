@@ -81,19 +81,21 @@ def _fault(facts: Facts, host: str, found: GpuState, test: Capture) -> Finding |
     evidence = [quote(host, "GPU test", said or result)]
     evidence += [quote(host, "gauges", found.description)] if found.description else []
     if found.state == gpu.POISONED:
-        loud = parse_log(test.error).tells_of(GPU_POISONED)
-        how = "Metal ignores what it submits" if loud else "it hangs, and no job is using it"
+        metal_said_so = parse_log(test.error).tells_of(GPU_POISONED)
+        how = (
+            "Metal ignores what it submits" if metal_said_so else "it hangs, and no job is using it"
+        )
         if found.bystanders:
             idle = f"MLX is loaded, with no work on the GPU, in {found.names(found.bystanders)}"
             evidence.append(quote(host, "processes", idle))
         return finding(
             GPU_POISONED,
             f"A fresh process on {host} can use the CPU but not the GPU: {how}",
-            confidence="confirmed" if loud else "likely",
+            confidence="confirmed" if metal_said_so else "likely",
             hosts=[host],
             ranks=ranks,
             evidence=evidence,
-            fix=("" if loud else "If no other program or user keeps that GPU busy:\n")
+            fix=("" if metal_said_so else "If no other program or user keeps that GPU busy:\n")
             + on_host(host, "sudo", "reboot"),
         )
     if found.state == gpu.FAILED:

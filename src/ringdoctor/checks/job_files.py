@@ -58,7 +58,7 @@ def file_mismatch(facts: Facts) -> Iterator[Finding | Skip]:
         if file.culprits:
             alike[_verdict(facts, file), file.culprits].append(file)
     yield from (_mismatch(facts, same) for same in alike.values())
-    yield from _nowhere(facts, named)
+    yield from _missing_everywhere(facts, named)
     yield from _no_data_set(facts, named)
     if big := [f.path for f in files.values() if any(c and c.sampled for c in f.copies.values())]:
         yield Skip(
@@ -178,7 +178,9 @@ def _same_on(hosts: list[str]) -> str:
     return f", as on {listing(hosts)}" if hosts else ""
 
 
-def _nowhere(facts: Facts, named: Mapping[str, Mapping[str, NamedPath]]) -> Iterator[Finding]:
+def _missing_everywhere(
+    facts: Facts, named: Mapping[str, Mapping[str, NamedPath]]
+) -> Iterator[Finding]:
     """Nodes that agree in lacking a file are no mismatch."""
     needed = {path for paths in named.values() for path, one in paths.items() if one.required}
     for path in sorted(needed):

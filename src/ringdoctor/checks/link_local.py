@@ -47,10 +47,10 @@ _End = tuple[str, str]
 )
 def link_local_routes(facts: Facts) -> Iterator[Finding | Skip]:
     for fabric in facts.fabrics:
-        astray = [link for link in facts.links(fabric) if link.detours]
-        if astray and (fabric in facts.needed_fabrics or _is_worth_mending(facts, astray)):
-            yield _astray(facts, fabric, astray)
-        yield from _unknown_beneath(facts, fabric)
+        detoured = [link for link in facts.links(fabric) if link.detours]
+        if detoured and (fabric in facts.needed_fabrics or _is_worth_mending(facts, detoured)):
+            yield _wrong_route(facts, fabric, detoured)
+        yield from _unknown_network_routes(facts, fabric)
 
 
 def _is_worth_mending(facts: Facts, spare: Sequence[Link]) -> bool:
@@ -60,7 +60,7 @@ def _is_worth_mending(facts: Facts, spare: Sequence[Link]) -> bool:
     return not used & ends and any(link.detours[0].meant.kind == THUNDERBOLT for link in spare)
 
 
-def _unknown_beneath(facts: Facts, fabric: Fabric) -> Iterator[Skip]:
+def _unknown_network_routes(facts: Facts, fabric: Fabric) -> Iterator[Skip]:
     """A cloned route says nothing of where the next connection will go."""
     for hop in fabric.hops:
         node, address = facts.nodes[hop.source.host], hop.target.address
@@ -73,12 +73,12 @@ def _unknown_beneath(facts: Facts, fabric: Fabric) -> Iterator[Skip]:
             yield Skip("interfaces", node.host, reason, vital=vital)
 
 
-def _astray(facts: Facts, fabric: Fabric, links: Sequence[Link]) -> Finding:
+def _wrong_route(facts: Facts, fabric: Fabric, links: Sequence[Link]) -> Finding:
     failed = [link for link in links if link.state == MISROUTED]
     first = (failed or links)[0]
     detour = first.detours[0]
     hosts = [detour.host for link in links for detour in link.detours]
-    pinned = [dial for link in failed if (dial := _tries(facts, link)[1])]
+    pinned = [dial for link in failed if (dial := _further_dials(facts, link)[1])]
     if failed:
         outcome = f"so {first.hop.source.host} cannot connect to {first.hop.target.host}"
     elif facts.nodes[detour.host].route(detour.address) != detour.taken:
@@ -120,7 +120,7 @@ def _named(interface: Interface) -> str:
     return f"{interface.name} ({interface.kind})"
 
 
-def _tries(facts: Facts, link: Link) -> tuple[Dial | None, Dial | None]:
+def _further_dials(facts: Facts, link: Link) -> tuple[Dial | None, Dial | None]:
     """The second dial, and the one that was pinned."""
     node, key = facts.nodes[link.hop.source.host], link.hop.dial_key(link.endpoint)
     return node.read(SECOND_DIAL, key), node.read(PINNED_DIAL, key)
@@ -128,16 +128,16 @@ def _tries(facts: Facts, link: Link) -> tuple[Dial | None, Dial | None]:
 
 def _quotes(facts: Facts, link: Link) -> Iterator[Quote]:
     for detour in link.detours:
-        yield quote(detour.host, "route", _route_story(facts, detour))
+        yield quote(detour.host, "route", _route_words(facts, detour))
     labels = ("dial", "second dial", "pinned dial")
-    for label, dial in zip(labels, (link.dial, *_tries(facts, link)), strict=True):
+    for label, dial in zip(labels, (link.dial, *_further_dials(facts, link)), strict=True):
         if dial:
             source = f" from {dial.source}" if dial.source else ""
             result = "ok" if dial.ok else dial.errno or "a stranger answered"
             yield quote(link.hop.source.host, label, f"{link.hop.target.address}{source}: {result}")
 
 
-def _route_story(facts: Facts, detour: Detour) -> str:
+def _route_words(facts: Facts, detour: Detour) -> str:
     now = facts.nodes[detour.host].route(detour.address)
     if now and now != detour.taken:
         return f"{detour.address}: {now.name} for now, but {detour.taken.name} beneath that"

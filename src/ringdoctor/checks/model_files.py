@@ -42,7 +42,7 @@ def whole_model(facts: Facts) -> Iterator[Finding | Skip]:
             )
     if (model := model_of(facts)) is None:
         return
-    if reason := _why_not_ours(model):
+    if reason := _why_not_examined(model):
         yield Skip("model", "", reason, vital=model.is_vouched_for)
         return
     faults = {h: fault for h in model.holders if (fault := _damage(model, h) or _lack(model, h))}
@@ -60,7 +60,7 @@ def whole_model(facts: Facts) -> Iterator[Finding | Skip]:
         )
 
 
-def _why_not_ours(model: Model) -> str:
+def _why_not_examined(model: Model) -> str:
     copies, name = [holder.copy for holder in model.holders], model.typical.name
     if any(copy.modelscope for copy in copies):
         return f"{name} would come from ModelScope, whose cache is not examined"

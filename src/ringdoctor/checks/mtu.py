@@ -34,13 +34,13 @@ _Mtus = dict[tuple[str, str], int]
 def mtu_mismatches(facts: Facts) -> Iterator[Finding | Skip]:
     for fabric in facts.needed_fabrics:
         links = facts.links(fabric)
-        holes = [link for link in links if link.state == SMALL_ONLY]
+        black_holes = [link for link in links if link.state == SMALL_ONLY]
         ends = [pair for link in links if (pair := _ends(link))]
         if any(len(set(pair.values())) > 1 for pair in ends):
             mtus = {end: mtu for pair in ends for end, mtu in pair.items()}
-            yield _unequal(facts, fabric, mtus, holes)
-        elif holes:
-            yield _lost_on_the_way(holes)
+            yield _unequal(facts, fabric, mtus, black_holes)
+        elif black_holes:
+            yield _lost_on_the_way(black_holes)
         yield from _unknown_routes(facts, links)
 
 
@@ -62,7 +62,7 @@ def _unknown_routes(facts: Facts, links: Sequence[Link]) -> Iterator[Skip]:
         yield Skip("interfaces", node.host, reason, vital=True)
 
 
-def _unequal(facts: Facts, fabric: Fabric, mtus: _Mtus, holes: list[Link]) -> Finding:
+def _unequal(facts: Facts, fabric: Fabric, mtus: _Mtus, black_holes: list[Link]) -> Finding:
     odd, groups = odd_ones(mtus), grouped(mtus)
     usual = next(iter(groups))
     sizes = [f"{mtu} on {listing(host for host, _ in ends)}" for mtu, ends in groups.items()]
@@ -71,28 +71,31 @@ def _unequal(facts: Facts, fabric: Fabric, mtus: _Mtus, holes: list[Link]) -> Fi
     return finding(
         MTU_MISMATCH,
         f"The MTU on {fabric.name} is {', but '.join(sizes)}"
-        + (", and full-size packets are lost" if holes else ""),
-        "error" if holes else "warning",
+        + (", and full-size packets are lost" if black_holes else ""),
+        "error" if black_holes else "warning",
         hosts=hosts,
         ranks=facts.ranks_on(hosts),
-        evidence=[*map(_hole_quote, holes), *(quote(*end, f"mtu {mtus[end]}") for end in odd)],
+        evidence=[
+            *map(_black_hole_quote, black_holes),
+            *(quote(*end, f"mtu {mtus[end]}") for end in odd),
+        ],
         fix=on_host(host, *facts.nodes[host].platform.set_mtu_command(name, usual)),
     )
 
 
-def _lost_on_the_way(holes: list[Link]) -> Finding:
-    ends = [{link.hop.source, link.hop.target} for link in holes]
+def _lost_on_the_way(black_holes: list[Link]) -> Finding:
+    ends = [{link.hop.source, link.hop.target} for link in black_holes]
     stops = sorted(shared_or_all(ends), key=lambda stop: stop.rank)
-    pairs = listing(f"{link.hop.source.host} to {link.hop.target.host}" for link in holes)
+    pairs = listing(f"{link.hop.source.host} to {link.hop.target.host}" for link in black_holes)
     return finding(
         MTU_MISMATCH,
         f"Small packets pass from {pairs}, but full-size ones are lost",
         confidence="likely",
         hosts=(stop.host for stop in stops),
         ranks=(stop.rank for stop in stops),
-        evidence=map(_hole_quote, holes),
+        evidence=map(_black_hole_quote, black_holes),
     )
 
 
-def _hole_quote(link: Link) -> Quote:
+def _black_hole_quote(link: Link) -> Quote:
     return quote(link.hop.source.host, "dial", f"{link.endpoint}: only small packets pass")

@@ -2,6 +2,7 @@
 
 from ringdoctor.knowledge.kind import Kind, Proof, Stage
 
+# The first macOS with RDMA over Thunderbolt.
 FIRST_MACOS = (26, 2)
 # jaccl/rdma.h, in every release from 0.31.2 to 0.32.5.
 FIRST_WITH_LARGE_MESSAGES = (26, 3)

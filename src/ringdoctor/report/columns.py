@@ -14,8 +14,8 @@ from ringdoctor.text import plain
 _GAP = "  "
 # A cell this short, such as a figure with its unit, is never wrapped.
 _SHORT = 11
-# A space that must not break. `plain` leaves none of these in the text.
-_BOUND = "\0"
+# Stands in for a space while the text is wrapped. `plain` leaves no NUL in the text.
+_NO_BREAK_SPACE = "\0"
 
 
 def wrapped(words: str, width: int) -> list[str]:
@@ -25,13 +25,13 @@ def wrapped(words: str, width: int) -> list[str]:
     """
 
     def bound(command: re.Match[str]) -> str:
-        return command[0].replace(" ", _BOUND) if len(command[0]) < width else command[0]
+        return command[0].replace(" ", _NO_BREAK_SPACE) if len(command[0]) < width else command[0]
 
     lines = (
         textwrap.wrap(line, max(width, 1), break_long_words=False, break_on_hyphens=False)
         for line in re.sub("`[^`\n]+`", bound, plain(words)).splitlines()
     )
-    return [line.replace(_BOUND, " ") for paragraph in lines for line in paragraph]
+    return [line.replace(_NO_BREAK_SPACE, " ") for paragraph in lines for line in paragraph]
 
 
 def hanging(label: Text, words: str, width: int, style: str = "") -> Iterator[Text]:

@@ -5,6 +5,7 @@ import msgspec
 from ringdoctor.parse.sockets import parse_nettop_round_trips
 from ringdoctor.sources.source import FIXED_FORMAT, Query, Source, from_text
 
+# A process that uses this much of a core counts as busy.
 BUSY_CORES = 0.25
 
 

@@ -1,7 +1,7 @@
 """Links that every rank waits for."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, median_low
 
 from ringdoctor.facts.hop_loads import HopLoad
 from ringdoctor.facts.profile import Profile
@@ -19,17 +19,19 @@ from ringdoctor.text import byte_size, figure, link_speed, listing
 _LEAST_COMMUNICATION = 0.17
 _LEAST_LOAD = 0.12
 # Hops whose load is this near to the highest share its cause.
-_ALIKE = 0.6
-_STANDS_OUT = 3
+_ALIKE_LOAD_SHARE = 0.6
+_OUTLIER_LOAD_RATIO = 3
 # TCP may get only a fraction of a Thunderbolt cable's nominal speed, and never this little.
-_FAR_BELOW = 0.05
+_SLOW_SHARE_OF_NOMINAL = 0.05
+# Assumed of a link that gives no nominal speed.
 _USUAL_MBPS = 1000
 # A wired hop answers in well under a millisecond.
-_FAR_MS = 1.5
+_HIGH_RTT_MS = 1.5
 # The smoothed round trip includes delayed ACKs, so it counts only against the other hops'.
-_SMOOTHED_FAR_MS = 4.0
-_SMOOTHED_STANDS_OUT = 8
-_STEADY = 0.15
+_HIGH_SMOOTHED_RTT_MS = 4.0
+_OUTLIER_RTT_RATIO = 8
+# As a share of the round trip.
+_STEADY_RTT_SPREAD = 0.15
 # The part of the communication that a good link leaves: at most, and as a rule.
 _LEFT_AT_MOST, _LEFT_AS_A_RULE = 0.5, 0.12
 
@@ -41,7 +43,7 @@ def slow_links(profile: Profile) -> tuple[Finding, Gain] | None:
     gain = gain_from(lost * (1 - _LEFT_AT_MOST), lost * (1 - _LEFT_AS_A_RULE), lost)
     if profile.job.backend.uses_rdma:
         return _slow_cable(profile, gain)
-    slow = _loaded(hops) or [hop for hop in hops if _is_far(hop, hops)]
+    slow = _loaded(hops) or [hop for hop in hops if _has_high_latency(hop, hops)]
     if not slow:
         return None
     worst = max(slow, key=lambda hop: (hop.load, hop.rtt_ms or 0))
@@ -62,25 +64,28 @@ def slow_links(profile: Profile) -> tuple[Finding, Gain] | None:
 def _loaded(hops: Sequence[HopLoad]) -> list[HopLoad]:
     """If all are alike and near their nominal speed, the job merely sends much."""
     highest = max((hop.load for hop in hops), default=0.0)
-    busy = [hop for hop in hops if hop.load >= max(_LEAST_LOAD, _ALIKE * highest)]
+    busy = [hop for hop in hops if hop.load >= max(_LEAST_LOAD, _ALIKE_LOAD_SHARE * highest)]
     rest = [hop.load for hop in hops if hop not in busy]
-    if rest and highest >= _STANDS_OUT * max(median(rest), _LEAST_LOAD / 2):
+    if rest and highest >= _OUTLIER_LOAD_RATIO * max(median(rest), _LEAST_LOAD / 2):
         return busy
-    return [h for h in busy if (h.loaded_mbps or 0) < _FAR_BELOW * (h.nominal_mbps or _USUAL_MBPS)]
+    return list(filter(_is_far_below_nominal, busy))
+
+
+def _is_far_below_nominal(hop: HopLoad) -> bool:
+    return (hop.loaded_mbps or 0) < _SLOW_SHARE_OF_NOMINAL * (hop.nominal_mbps or _USUAL_MBPS)
 
 
 def _is_wireless(hop: HopLoad) -> bool:
     return any(interface.kind == WIFI for interface in hop.interfaces)
 
 
-def _is_far(hop: HopLoad, hops: Sequence[HopLoad]) -> bool:
-    if _is_wireless(hop) or (hop.least_rtt_ms or 0) >= _FAR_MS:
+def _has_high_latency(hop: HopLoad, hops: Sequence[HopLoad]) -> bool:
+    if _is_wireless(hop) or (hop.least_rtt_ms or 0) >= _HIGH_RTT_MS:
         return True
-    trips = sorted(other.rtt_ms for other in hops if other.rtt_ms is not None)
-    usual_ms = trips[(len(trips) - 1) // 2] if trips else 0
-    return hop.least_rtt_ms is None and (hop.rtt_ms or 0) >= max(
-        _SMOOTHED_FAR_MS, _SMOOTHED_STANDS_OUT * usual_ms
-    )
+    trips_ms = [other.rtt_ms for other in hops if other.rtt_ms is not None]
+    usual_ms = median_low(trips_ms) if trips_ms else 0
+    limit_ms = max(_HIGH_SMOOTHED_RTT_MS, _OUTLIER_RTT_RATIO * usual_ms)
+    return hop.least_rtt_ms is None and (hop.rtt_ms or 0) >= limit_ms
 
 
 def _culprits(slow: Sequence[HopLoad], hops: Sequence[HopLoad]) -> list[Rank]:
@@ -104,21 +109,24 @@ def _which(slow: Sequence[HopLoad], culprits: Sequence[Rank]) -> str:
 
 def _how(hop: HopLoad) -> str:
     trip = f"a round trip takes {figure(hop.rtt_ms)} ms" if hop.rtt_ms else ""
-    if _is_wireless(hop) or hop.load < _LEAST_LOAD or _is_long_way(hop):
+    if _is_wireless(hop) or hop.load < _LEAST_LOAD or _is_path_delay(hop):
         facts = filter(None, ["it runs over Wi-Fi" if _is_wireless(hop) else "", trip])
         return f"limited by latency: {' and '.join(facts)}"
     nominal = f" of a nominal {link_speed(hop.nominal_mbps)}" if hop.nominal_mbps else ""
     rate = f"it carries {link_speed(hop.loaded_mbps)}{nominal}"
-    may_be_far = hop.least_rtt_ms is None and (hop.rtt_ms or 0) >= _FAR_MS
-    limit = "bandwidth or by latency" if may_be_far else "bandwidth"
+    may_be_latency = hop.least_rtt_ms is None and (hop.rtt_ms or 0) >= _HIGH_RTT_MS
+    limit = "bandwidth or by latency" if may_be_latency else "bandwidth"
     return f"limited by {limit}: {', and '.join(filter(None, [rate, trip]))}"
 
 
-def _is_long_way(hop: HopLoad) -> bool:
-    """The queue before a narrow link lengthens round trips too, but by turns it empties."""
-    if hop.rtt_ms is None or hop.least_rtt_ms is None or hop.rtt_ms < _FAR_MS:
+def _is_path_delay(hop: HopLoad) -> bool:
+    """Whether a long round trip is the path's own.
+
+    The queue before a narrow link lengthens round trips too, but now and then it empties.
+    """
+    if hop.rtt_ms is None or hop.least_rtt_ms is None or hop.rtt_ms < _HIGH_RTT_MS:
         return False
-    is_steady = hop.load < ALWAYS and (hop.rtt_spread_ms or 0) < _STEADY * hop.rtt_ms
+    is_steady = hop.load < ALWAYS and (hop.rtt_spread_ms or 0) < _STEADY_RTT_SPREAD * hop.rtt_ms
     return is_steady or hop.least_rtt_ms >= hop.rtt_ms / 2
 
 

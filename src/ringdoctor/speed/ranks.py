@@ -68,9 +68,9 @@ def _gap(own: Mapping[Rank, float], slow: Sequence[Rank]) -> float:
     return min(own[r] for r in slow) - max(s for r, s in own.items() if r not in slow)
 
 
-def _saved(own: Mapping[Rank, float], slow: Sequence[Rank], in_turn: bool) -> float:
+def _saved(own: Mapping[Rank, float], slow: Sequence[Rank], is_pipeline: bool) -> float:
     """In a pipeline every stage adds its time. Otherwise the next slowest rank sets the pace."""
     others = [share for rank, share in own.items() if rank not in slow]
-    if in_turn:
+    if is_pipeline:
         return sum(own[rank] - mean(others) for rank in slow)
     return max(own[rank] for rank in slow) - max(others)

@@ -19,12 +19,13 @@ from ringdoctor.text import byte_size
 
 _CHIP = re.compile(r"Apple M(\d+)(?: (Pro|Max|Ultra))?")
 _TIERS = (None, "Pro", "Max", "Ultra")
-# Reading mapped files causes some as well.
+# Major page faults. Reading mapped files causes some as well.
 _PAGING_PER_S = 50
 # Of its threads' busy time, what a rank that has to share its cores spends queued for one.
 _QUEUED_SHARE = 0.25
-_MORE = 1.15
-_MODEL_BYTES = 1 << 30
+# A rank's layers or memory must exceed every other's by this to count as a larger share.
+_LARGER_SHARE_RATIO = 1.15
+_LEAST_MODEL_BYTES = 1 << 30
 _MOVING_LAYERS = (
     "Moving layers to other ranks shortens a prefill, where the stages overlap. It speeds up "
     "decoding only if those nodes are faster."
@@ -42,7 +43,7 @@ def reasons_for(rank: Rank, others: Sequence[Rank], profile: Profile) -> Iterato
     peers = [profile.facts.nodes[other.host] for other in others]
     # What the node also does to a rank that keeps up cannot be the reason.
     if all(other.host != rank.host for other in others):
-        yield from _rivals(rank, node, profile)
+        yield from _competing_processes(rank, node, profile)
     yield from _swapping(rank, node)
     for state in slowdowns(node):
         if not all(state in slowdowns(peer) for peer in peers):
@@ -68,7 +69,7 @@ def _needed_by_job(node: NodeFacts, profile: Profile) -> set[int]:
     return {*family, *launchers, *(rank.parent for rank in ranks)}
 
 
-def _rivals(rank: Rank, node: NodeFacts, profile: Profile) -> Iterator[Reason]:
+def _competing_processes(rank: Rank, node: NodeFacts, profile: Profile) -> Iterator[Reason]:
     ours = _needed_by_job(node, profile)
     look = last_look(node.captures)
     found = [
@@ -126,13 +127,13 @@ def _weaker_chip(node: NodeFacts, peers: Sequence[NodeFacts]) -> Iterator[Reason
 
 def _more_layers(rank: Rank, others: Sequence[Rank], profile: Profile) -> Iterator[Reason]:
     most = max(profile.layers.get(other, 0) for other in others)
-    if 0 < _MORE * most < (mine := profile.layers.get(rank, 0)):
+    if 0 < _LARGER_SHARE_RATIO * most < (mine := profile.layers.get(rank, 0)):
         said = quote(rank.host, "exo", f"{mine} layers")
         yield Reason(f"It runs {mine} layers, and no other more than {most}", said, _MOVING_LAYERS)
     elif profile.is_pipeline is not False and not profile.layers:
         usages = (_usage_of(r, profile.facts.nodes[r.host]) for r in (rank, *others))
         held, *rest = (usage.resident_kib * 1024 if usage else 0 for usage in usages)
-        if min(rest) and held > max(_MORE * max(rest), _MODEL_BYTES):
+        if min(rest) and held > max(_LARGER_SHARE_RATIO * max(rest), _LEAST_MODEL_BYTES):
             figures = f"{byte_size(held)}, and no other more than {byte_size(max(rest))}"
             said = quote(rank.host, "processes", f"{byte_size(held)} resident")
             yield Reason(f"It may run more layers: it holds {figures}", said, _MOVING_LAYERS)

@@ -66,7 +66,7 @@ def pair_nodes(old: Facts, new: Facts, *, by_rank: bool) -> dict[str, str]:
         return dict(zip(old.nodes, new.nodes, strict=False))
     names = {host: host for host in old.nodes if host in new.nodes}
     # One replaced machine is a change. If all are others, the names were only `localhost` or such.
-    if all(_are_strangers(old.nodes[host], new.nodes[host]) for host in names):
+    if all(_are_other_machines(old.nodes[host], new.nodes[host]) for host in names):
         names = {}
     for host, node in old.nodes.items():
         for other in new.nodes.values():
@@ -89,7 +89,7 @@ def _is_same(one: NodeFacts, other: NodeFacts) -> bool:
     )
 
 
-def _are_strangers(one: NodeFacts, other: NodeFacts) -> bool:
+def _are_other_machines(one: NodeFacts, other: NodeFacts) -> bool:
     """A Mac's name changes with its network, and a container's MACs with each start."""
     if not (one.greeting and other.greeting):
         return False

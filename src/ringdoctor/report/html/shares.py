@@ -7,7 +7,7 @@ from ringdoctor.report.html.elements import element, svg
 from ringdoctor.report.model import ProfileRow
 from ringdoctor.text import clip
 
-_WIDTH, _LEFT, _BAR, _ROW = 760, 230, 400, 26
+_WIDTH, _LEFT, _BAR_WIDTH, _ROW_HEIGHT = 760, 230, 400, 26
 _ROWS_SHOWN = 32
 
 
@@ -29,11 +29,13 @@ def _bars(bars: Sequence[tuple[str, float]], unit: str, label: str) -> Element:
     kept = sorted(range(len(bars)), key=lambda row: -bars[row][1])[:_ROWS_SHOWN]
     parts = []
     for place, (name, share) in enumerate(bars[row] for row in sorted(kept)):
-        top = place * _ROW + 4
+        top = place * _ROW_HEIGHT + 4
         parts += [
             element("text", clip(name, 30), x=_LEFT - 10, y=top + 9, text_anchor="end"),
-            element("rect", x=_LEFT, y=top, width=_BAR, height=18, class_="whole"),
-            element("rect", x=_LEFT, y=top, width=share * _BAR, height=18, class_="share"),
-            element("text", f"{share:.0%} {unit}", x=_LEFT + _BAR + 10, y=top + 9, class_="note"),
+            element("rect", x=_LEFT, y=top, width=_BAR_WIDTH, height=18, class_="whole"),
+            element("rect", x=_LEFT, y=top, width=share * _BAR_WIDTH, height=18, class_="share"),
+            element(
+                "text", f"{share:.0%} {unit}", x=_LEFT + _BAR_WIDTH + 10, y=top + 9, class_="note"
+            ),
         ]
-    return svg(_WIDTH, len(kept) * _ROW, label, *parts)
+    return svg(_WIDTH, len(kept) * _ROW_HEIGHT, label, *parts)
