@@ -55,9 +55,9 @@ def analyse(evidence: Evidence) -> Report:
         stress=rows(job_rows.stress_runs),
         profiles=rows(profile_rows.profiles),
         traces=rows(trace_rows.traces),
-        # After the tables, which may add to them.
-        skipped=in_order(skips, facts),
         notes=[capture.text for capture in facts.captures.all(NOTES)] + rows(trace_rows.notes),
+        # After every call of `rows`, which may add to them.
+        skipped=in_order(skips, facts),
         invocation=evidence.invocation,
         date=evidence.date,
         version=__version__,

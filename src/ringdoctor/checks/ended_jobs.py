@@ -30,7 +30,7 @@ _IN_USE = re.compile(r"(?i)address already in use|bind socket \(error: (?:48|98)
 def unreadable_targets(facts: Facts) -> Iterator[Skip]:
     """Pids that the user named, and that are no ranks. First, since it says the most."""
     wanted = facts.settings.pids if facts.settings else {}
-    for host in wanted.keys() & facts.processes.keys():
+    for host in (host for host in wanted if host in facts.processes):
         listed = {process.pid: process for process in facts.processes[host]}
         for pid in wanted[host]:
             if pid not in listed:
