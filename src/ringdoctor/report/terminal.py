@@ -30,6 +30,8 @@ _HOPS_DRAWN = 8
 _CHANGES_SHOWN = 30
 _WIDEST_NAME = 24
 _INDENT = "  "
+# Of alike hops in one drawing, even with -v.
+_RUNS_DRAWN = 16
 
 
 def show(report: Report, console: Console, *, verbose: bool) -> None:
@@ -141,7 +143,7 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
     runs = [[hop] for hop in hops]
     if len(hops) > _HOPS_DRAWN:
         runs = [list(run) for _, run in groupby(hops, lambda hop: (hop.state, hop.kind, hop.slow))]
-    for position, run in enumerate(runs[: 2 * _HOPS_DRAWN]):
+    for position, run in enumerate(runs[:_RUNS_DRAWN]):
         edge = "" if not closes else "│   " if position else "╭─▶ "
         who = f"{rank_listing([hop.source_rank for hop in run])}  {listing(h.source for h in run)}"
         slowest = min(run, key=lambda hop: min(hop.measured_mbps or 0, hop.measured_back_mbps or 0))
@@ -153,6 +155,8 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
         last = position == len(runs) - 1
         stem = "  └─▶ " if not closes else "╰─────╯ " if last else "│     ▼ "
         yield Text.assemble((stem, "dim"), _link(run[0]))
+    if left_out := sum(map(len, runs[_RUNS_DRAWN:])):
+        yield Text(f"… and {counted(left_out, 'more hop')}", "dim")
 
 
 def _stacks(
