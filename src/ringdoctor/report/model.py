@@ -123,7 +123,7 @@ class FenceResult(Struct, frozen=True):
 
 class HopRow(Struct, frozen=True):
     """`state`: ok, refused, dropped, no route, misrouted, taken, no address, no source address,
-    small packets only or untried."""
+    answered by a stranger, small packets only or untried."""
 
     source: str
     target: str
