@@ -58,7 +58,7 @@ def file_mismatch(facts: Facts) -> Iterator[Finding | Skip]:
         if file.culprits:
             alike[_verdict(facts, file), file.culprits].append(file)
     yield from (_mismatch(facts, same) for same in alike.values())
-    yield from _nowhere(facts, named)
+    yield from _missing_everywhere(facts, named)
     yield from _no_data_set(facts, named)
     if big := [f.path for f in files.values() if any(c and c.sampled for c in f.copies.values())]:
         yield Skip(
@@ -145,9 +145,8 @@ def _verdict(facts: Facts, file: _File) -> tuple[Severity, Confidence, str]:
 def _how(file: _File) -> str:
     groups = grouped(file.copies)
     parts = [f"is missing on {listing(groups.pop(None))}"] if None in groups else []
-    parts += (
-        [f"cannot be read on {listing(groups.pop(_UNREADABLE))}"] if _UNREADABLE in groups else []
-    )
+    if _UNREADABLE in groups:
+        parts.append(f"cannot be read on {listing(groups.pop(_UNREADABLE))}")
     usual, *rest = groups.values()
     if rest and len(usual) > len(rest[0]):
         odd = [host for hosts in rest for host in hosts]
@@ -171,14 +170,17 @@ def _differing_settings(facts: Facts, file: _File) -> list[str] | None:
 def _described(copy: Fingerprint | None) -> str:
     if copy is None or copy == _UNREADABLE:
         return "unreadable" if copy else "missing"
-    return f"{copy.size:,} bytes, {'sampled ' * copy.sampled}sha256 {copy.digest[:12]}"
+    digest = "sampled sha256" if copy.sampled else "sha256"
+    return f"{copy.size:,} bytes, {digest} {copy.digest[:12]}"
 
 
 def _same_on(hosts: list[str]) -> str:
     return f", as on {listing(hosts)}" if hosts else ""
 
 
-def _nowhere(facts: Facts, named: Mapping[str, Mapping[str, NamedPath]]) -> Iterator[Finding]:
+def _missing_everywhere(
+    facts: Facts, named: Mapping[str, Mapping[str, NamedPath]]
+) -> Iterator[Finding]:
     """Nodes that agree in lacking a file are no mismatch."""
     needed = {path for paths in named.values() for path, one in paths.items() if one.required}
     for path in sorted(needed):

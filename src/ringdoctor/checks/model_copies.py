@@ -17,11 +17,10 @@ from ringdoctor.text import byte_size, counted, listing
 
 @check("model", uses=[MODEL_COPY], applies=has_launch)
 def same_model(facts: Facts) -> Iterator[Finding | Skip]:
-    model = model_of(facts)
-    holders = (
-        [h for h in model.holders if CONFIG in h.copy.by_name or h.copy.shards] if model else []
-    )
-    if model is None or len(holders) < 2:
+    if (model := model_of(facts)) is None:
+        return
+    holders = [h for h in model.holders if CONFIG in h.copy.by_name or h.copy.shards]
+    if len(holders) < 2:
         return
     found = [*_other_layouts(model, holders), *_other_contents(model, holders)]
     revisions = {holder: holder.copy.revision for holder in holders if holder.copy.revision}
@@ -121,7 +120,8 @@ def _decides_tokens(name: str) -> bool:
 def _state(holder: Holder, name: str) -> str:
     if (file := holder.copy.by_name.get(name)) is None:
         return "missing"
-    return f"{byte_size(file.size)}, {'sampled ' * file.sampled}digest {file.digest[:12]}"
+    digest = "sampled digest" if file.sampled else "digest"
+    return f"{byte_size(file.size)}, {digest} {file.digest[:12]}"
 
 
 def _other_revisions(

@@ -30,6 +30,8 @@ _HOPS_DRAWN = 8
 _CHANGES_SHOWN = 30
 _WIDEST_NAME = 24
 _INDENT = "  "
+# Of alike hops in one drawing, even with -v.
+_RUNS_DRAWN = 16
 
 
 def show(report: Report, console: Console, *, verbose: bool) -> None:
@@ -40,13 +42,13 @@ def show(report: Report, console: Console, *, verbose: bool) -> None:
 
 def _lines(report: Report, width: int, verbose: bool) -> Iterator[Text]:
     errors = any(finding.severity == "error" for finding in report.findings)
-    level = report.status if report.status != "problems" else "error" if errors else "warning"
-    mark, colour = _MARKS[level]
+    gravest = "error" if errors else "warning"
+    mark, colour = _MARKS[gravest if report.status == "problems" else report.status]
     yield from hanging(Text(f"{mark} ", f"bold {colour}"), report.verdict, width, f"bold {colour}")
     findings = report.findings if verbose else report.findings[:_FINDINGS_SHOWN]
     for position, finding in enumerate(findings):
-        shown = None if verbose else 1 if errors and position else _QUOTES_SHOWN
-        yield from _finding(finding, width, shown)
+        quotes_shown = 1 if errors and position > 0 else _QUOTES_SHOWN
+        yield from _finding(finding, width, None if verbose else quotes_shown)
     if hidden := len(report.findings) - len(findings):
         yield Text(f"\n… and {counted(hidden, 'more finding')}: pass -v", "dim")
     for title, body in _sections(report, width - len(_INDENT), verbose):
@@ -141,7 +143,7 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
     runs = [[hop] for hop in hops]
     if len(hops) > _HOPS_DRAWN:
         runs = [list(run) for _, run in groupby(hops, lambda hop: (hop.state, hop.kind, hop.slow))]
-    for position, run in enumerate(runs[: 2 * _HOPS_DRAWN]):
+    for position, run in enumerate(runs[:_RUNS_DRAWN]):
         edge = "" if not closes else "│   " if position else "╭─▶ "
         who = f"{rank_listing([hop.source_rank for hop in run])}  {listing(h.source for h in run)}"
         slowest = min(run, key=lambda hop: min(hop.measured_mbps or 0, hop.measured_back_mbps or 0))
@@ -153,6 +155,8 @@ def _ring(fabric: FabricRow) -> Iterator[Text]:
         last = position == len(runs) - 1
         stem = "  └─▶ " if not closes else "╰─────╯ " if last else "│     ▼ "
         yield Text.assemble((stem, "dim"), _link(run[0]))
+    if left_out := sum(map(len, runs[_RUNS_DRAWN:])):
+        yield Text(f"… and {counted(left_out, 'more hop')}", "dim")
 
 
 def _stacks(
@@ -172,5 +176,5 @@ def _stacks(
         yield from hanging(label, ", ".join(group.threads) or "no thread is inside MLX", width)
         if not lines_shown:
             yield from hanging(blank, group.python_line, width, "dim")
-        for frame in group.frames[: None if verbose else 0]:
+        for frame in group.frames if verbose else ():
             yield from hanging(blank + _INDENT, frame, width, "dim")
