@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 from ringdoctor.environment import assignments
 from ringdoctor.errors import ParseError
+from ringdoctor.parse.proc_stat import TICKS_PER_S, ProcStat
 from ringdoctor.parse.strict import strict
 
-# USER_HZ, which Linux fixes at 100 on every architecture that MLX runs on.
-TICKS_PER_S = 100
 _PROC_PATH = re.compile(r"/proc/(\d+)/(?:task/(\d+)/)?(.+)")
+# A thread's `syscall` file: the number of futex(2) on x86-64 or arm64, then its arguments.
+_FUTEX = "(?:202|98)"
 # libstdc++ parks a thread that awaits a std::future on a futex whose value is this waiter bit.
-_FUTURE_WAIT = re.compile(r"(?:202|98) \S+ 0x(?:0|9|109) 0x(?:ffffffff)?80000000 ")
+_FUTURE_WAIT = re.compile(rf"{_FUTEX} \S+ 0x(?:0|9|109) 0x(?:ffffffff)?80000000 ")
 # futex(2) with an operation that waits and a null timeout.
-_UNTIMED_WAIT = re.compile(r"(?:202|98) \S+ 0x(?:0|80|9|89|109|189) \S+ 0x0 ")
-# PF_FORKNOEXEC, in linux/sched.h.
-_FORKED_FLAG = 0x40
-# PF_EXITING.
-_EXITING_FLAG = 0x4
+_UNTIMED_WAIT = re.compile(rf"{_FUTEX} \S+ 0x(?:0|80|9|89|109|189) \S+ 0x0 ")
+# Each system's other letters, as those of `Thread.state`.
+_LINUX_STATES = {"t": "T", "X": "Z", "I": "S"}
+_MAC_STATES = {"I": "S", "U": "D", "H": "T"}
 
 
 @dataclass(frozen=True)
@@ -79,21 +79,21 @@ def parse_proc_processes(files: dict[str, str]) -> list[Process]:
     processes = []
     for pid, threads in _by_pid_and_thread(files).items():
         own = threads[0]
-        if "stat" in own and not _is_exiting(fields := stat_fields(own["stat"])):
+        if "stat" in own and not (stat := ProcStat(own["stat"])).is_exiting:
             mapped = own.get("maps", "").splitlines()
             processes.append(
                 Process(
                     pid=pid,
-                    parent=int(fields[1]),
-                    age_s=uptime_s - int(fields[19]) / TICKS_PER_S,
+                    parent=stat.parent,
+                    age_s=uptime_s - stat.start_ticks / TICKS_PER_S,
                     command=own.get("cmdline", "").replace("\0", " ").strip(),
                     env=assignments(own.get("environ", "").splitlines()),
                     library=next((path for path in mapped if "libmlx" in path), ""),
                     maps_cuda="libcuda.so" in mapped,
                     cwd=own.get("cwd", ""),
                     stderr=own.get("fd/2", ""),
-                    identity=fields[19],
-                    forked=bool(int(fields[6]) & _FORKED_FLAG),
+                    identity=str(stat.start_ticks),
+                    forked=stat.is_forked,
                     own_network="" if own.get("ns/net", network) == network else own["ns/net"],
                 )
             )
@@ -109,16 +109,10 @@ def parse_proc_states(files: dict[str, str]) -> dict[int, ProcessState]:
             for tid in sorted(entries)
             if "stat" in entries[tid]
         )
-        if "stat" in entries[pid] and not _is_exiting(stat_fields(entries[pid]["stat"])):
+        if "stat" in entries[pid] and not (stat := ProcStat(entries[pid]["stat"])).is_exiting:
             inodes = re.findall(r"socket:\[(\d+)\]", " ".join(entries[0].values()))
-            started = stat_fields(entries[pid]["stat"])[19]
-            states[pid] = ProcessState(threads, started, frozenset(map(int, inodes)))
+            states[pid] = ProcessState(threads, str(stat.start_ticks), frozenset(map(int, inodes)))
     return states
-
-
-def _is_exiting(main: list[str]) -> bool:
-    """Freeing a model takes a while, in which the process shows no socket but has closed none."""
-    return main[0] in "ZX" or bool(int(main[6]) & _EXITING_FLAG)
 
 
 def _by_pid_and_thread(files: dict[str, str]) -> dict[int, dict[int, dict[str, str]]]:
@@ -130,21 +124,16 @@ def _by_pid_and_thread(files: dict[str, str]) -> dict[int, dict[int, dict[str, s
     return table
 
 
-def stat_fields(text: str) -> list[str]:
-    """From the state on. The name before it may hold spaces and brackets."""
-    return text.rpartition(") ")[2].split()
-
-
 def _proc_thread(pid: int, tid: int, files: dict[str, str]) -> Thread:
-    fields = stat_fields(files["stat"])
+    stat = ProcStat(files["stat"])
     running_ns, queued_ns, wake_ups = map(int, files.get("schedstat", "0 0 0").split())
     return Thread(
         number=tid,
         is_main=tid == pid,
-        state={"t": "T", "X": "Z", "I": "S"}.get(fields[0], fields[0]),
-        user_s=int(fields[11]) / TICKS_PER_S,
-        system_s=int(fields[12]) / TICKS_PER_S,
-        page_faults=int(fields[7]) + int(fields[9]),
+        state=_LINUX_STATES.get(stat.state, stat.state),
+        user_s=stat.user_ticks / TICKS_PER_S,
+        system_s=stat.system_ticks / TICKS_PER_S,
+        page_faults=stat.minor_faults + stat.major_faults,
         wake_ups=wake_ups,
         runnable_s=(running_ns + queued_ns) / 1e9 if queued_ns else None,
         sleeps_in=files.get("wchan", "").removeprefix("0"),
@@ -161,7 +150,7 @@ def parse_ps_processes(text: str) -> list[Process]:
     if not rows:
         raise ParseError("no process")
     return [
-        Process(int(pid), int(parent), int(days or 0) * 86400 + clock_seconds(clock), command)
+        Process(int(pid), int(parent), _elapsed_s(days, clock), command)
         for pid, parent, days, clock, command in rows
     ]
 
@@ -212,7 +201,7 @@ def parse_ps_threads(text: str) -> dict[int, ProcessState]:
     threads: dict[int, list[Thread]] = defaultdict(list)
     for pid, state, system, user in rows:
         number = len(threads[int(pid)])
-        letter = {"I": "S", "U": "D", "H": "T"}.get(state, state)
+        letter = _MAC_STATES.get(state, state)
         threads[int(pid)].append(
             Thread(number, number == 0, letter, clock_seconds(user), clock_seconds(system))
         )
@@ -227,9 +216,12 @@ def parse_ps_states(text: str) -> dict[int, tuple[str, float]]:
     rows = re.findall(r"(?m)^ *(\d+) +([A-Z?])\S* +(?:(\d+)-)?([\d:]+)", text)
     if text.strip() and not rows:
         raise ParseError("no process")
-    return {
-        int(pid): (state, int(days or 0) * 86400 + clock_seconds(t)) for pid, state, days, t in rows
-    }
+    return {int(pid): (state, _elapsed_s(days, clock)) for pid, state, days, clock in rows}
+
+
+def _elapsed_s(days: str, clock: str) -> float:
+    """Of the two parts of ps's etime, which is `[DD-][HH:]MM:SS`."""
+    return int(days or 0) * 24 * 3600 + clock_seconds(clock)
 
 
 def clock_seconds(clock: str) -> float:

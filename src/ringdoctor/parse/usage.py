@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from ringdoctor.parse.processes import TICKS_PER_S, clock_seconds, stat_fields
+from ringdoctor.parse.proc_stat import TICKS_PER_S, ProcStat
+from ringdoctor.parse.processes import clock_seconds
 from ringdoctor.parse.strict import strict
 
 # Some kernels for ARM have larger pages, and so show less than they hold.
@@ -21,11 +22,10 @@ class Counters(NamedTuple):
 def parse_proc_counters(files: dict[str, str]) -> dict[int, Counters]:
     """Read each /proc/PID/stat."""
     found = {}
-    for text in filter(None, files.values()):
-        pid, _, name = text.rpartition(") ")[0].partition(" (")
-        fields = stat_fields(text)
-        cpu_s = (int(fields[11]) + int(fields[12])) / TICKS_PER_S
-        found[int(pid)] = Counters(name, cpu_s, int(fields[21]) * _PAGE_KIB, int(fields[9]))
+    for stat in map(ProcStat, filter(None, files.values())):
+        cpu_s = (stat.user_ticks + stat.system_ticks) / TICKS_PER_S
+        resident_kib = stat.resident_pages * _PAGE_KIB
+        found[stat.pid] = Counters(stat.name, cpu_s, resident_kib, stat.major_faults)
     return found
 
 
