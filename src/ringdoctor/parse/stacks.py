@@ -15,10 +15,13 @@ from ringdoctor.knowledge.frames import (
     polled_call,
     sleeps_in,
 )
+from ringdoctor.parse.stack_excerpts import excerpt_stacks
 from ringdoctor.text import plain
 
 # `sample` indents two columns a level, and one C++ name can take a thousand.
 _MAX_LINE_CHARS = 4000
+# The innermost frames tell what a thread does, and a bound keeps deep recursion cheap.
+_CALLERS_KEPT = 40
 # A pasted dump may have a quote mark or a log's prefix before each line, so none is anchored.
 _SAMPLE_THREAD = re.compile(r"(?<!\d)(\d{1,9}) Thread_(\d+|<multiple>)")
 _SAMPLE_FRAME = re.compile(r"(?<!\S)(\d{1,9}) (\S.*)")
@@ -105,11 +108,11 @@ class Dump:
             if (python := tuple(p for p in thread.python if not p.startswith(RECORDER_FRAME)))
         ]
         driving = [t for t in threads if t.doing is not Doing.OTHER or "mlx" in "".join(t.python)]
-        lines = max(driving or threads[:1], key=_claim_to_drive, default=None)
-        if lines is None:
+        driver = max(driving or threads[:1], key=_claim_to_drive, default=None)
+        if driver is None:
             return ""
-        own = [line for line in lines.python if not _LIBRARY_PATH.search(line)]
-        inner = lines.python[-1]
+        own = [line for line in driver.python if not _LIBRARY_PATH.search(line)]
+        inner = driver.python[-1]
         return inner if not own or own[-1] == inner else f"{inner}, called from {own[-1]}"
 
     def with_python_of(self, other: "Dump") -> "Dump":
@@ -154,7 +157,7 @@ def _parse_dump(lines: list[str]) -> Dump:
         threads = [_py_spy_thread(*section) for section in _sections(lines, _PY_SPY_THREAD)[1:]]
         whole = False
     else:
-        threads, whole = _excerpt_threads(lines), False
+        threads, whole = [ThreadStack(frames) for frames in excerpt_stacks(lines)], False
         # Any text may hold a C++ name or an IPv6 address, so only MLX's frames make it a stack.
         if all(thread.doing is Doing.OTHER for thread in threads):
             threads = []
@@ -202,11 +205,11 @@ def _sample_trees(lines: list[str]) -> list[Counter[tuple[str, ...]]]:
         if not path:
             trees.append(Counter())
         above = path[-1][1] if path else ()
-        # The innermost frames tell what it does, and a bound keeps deep recursion cheap.
-        frames = (*above[-40:], match[2])
+        frames = (*above[-_CALLERS_KEPT:], match[2])
         trees[-1][frames] += int(match[1])
         trees[-1][above] -= int(match[1])
         path.append((match.start(), frames))
+    # Unary plus drops the paths with no samples of their own.
     return [+tree for tree in trees]
 
 
@@ -259,35 +262,3 @@ def _py_spy_thread(number: int, lines: list[str]) -> ThreadStack:
         python=tuple(f"{m[2]}:{m[3]} in {m[1].rpartition('.')[2]}" for _, m in matches if m),
         number=number,
     )
-
-
-# A frame that belongs to one kind of thread only, so that a second one starts another thread.
-_THREAD_MARK = re.compile(r"SocketThread::worker|core::Fence::wait|RingGroup::|jaccl::|array::wait")
-_FRAME_LIKE = re.compile(
-    r"\w::[\w(~]|^\W*-\[\w|\((?:in )?lib|__(?:recvfrom|sendto|psynch)|cond_wait"
-)
-_LEAF = re.compile(
-    r"waitUntilSignaledValue|cond_wait|cvwait|condition_variable|nanosleep|recv|contents"
-)
-
-
-def _excerpt_threads(lines: list[str]) -> list[ThreadStack]:
-    """Frames with no tool's framing: in either order, split by blank lines or not at all."""
-    blocks: list[list[str]] = [[]]
-    mark = ""
-    for line in lines:
-        frames = [part.strip() for part in re.split("→|->|←|<-", line)]
-        found = _THREAD_MARK.search(line)
-        repeats = found and found[0] == mark == "SocketThread::worker"
-        if not _FRAME_LIKE.search(line) or (found and mark and (found[0] != mark or repeats)):
-            blocks.append([])
-            mark = ""
-        if _FRAME_LIKE.search(line):
-            blocks[-1] += frames
-            mark = found[0] if found else mark
-    return [ThreadStack(_outermost_first(block)) for block in blocks if block]
-
-
-def _outermost_first(frames: list[str]) -> tuple[str, ...]:
-    starts_at_leaf = _LEAF.search(frames[0]) and not _THREAD_MARK.search(frames[0])
-    return tuple(frames[::-1] if starts_at_leaf else frames)
