@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from ringdoctor.parse.lines import DIGITS_TO_ZERO
 from ringdoctor.text import plain
 
+# Two rows that start alike for this long, digits aside, are two lines with one prefix.
 _ALIKE_CHARS = 7
 
-_DIGITS_ALIKE = str.maketrans("123456789", "0" * 9)
 # What starts a line of a log, a traceback or a stack dump, and is rare in the middle of one.
 _LINE_START = re.compile(
     r"""(?x)
@@ -52,13 +53,13 @@ def goes_on(line_start: str, above: str, row: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _start_alike(one: str, other: str) -> bool:
-    return one.translate(_DIGITS_ALIKE) == other.translate(_DIGITS_ALIKE)
+    return one.translate(DIGITS_TO_ZERO) == other.translate(DIGITS_TO_ZERO)
 
 
 def signs_of_cutting(breaks: Iterable[tuple[str, str]]) -> int:
     """How many different breaks fall within a phrase. Those of a table are all alike."""
     edges = {f"{above[-4:]}\n{row[:4]}" for above, row in breaks}
-    return len({edge.translate(_DIGITS_ALIKE) for edge in edges if _MID_WORD.search(edge)})
+    return len({edge.translate(DIGITS_TO_ZERO) for edge in edges if _MID_WORD.search(edge)})
 
 
 def joins_numbers(above: str, row: str) -> bool:

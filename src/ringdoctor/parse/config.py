@@ -74,7 +74,10 @@ def _of_lines(text: str) -> Iterator[Entry]:
             table, outer = line.strip("[]"), ""
         elif entry := _ENTRY.fullmatch(line):
             indent, key, value = entry.groups()
-            section, outer = (_below(table, outer), outer) if indent else (table, key)
+            if indent:
+                section = _below(table, outer)
+            else:
+                section, outer = table, key
             yield from _of_value(section, key, value.strip())
         elif item := _ITEM.fullmatch(line):
             yield from _of_value(section, key, item[1])

@@ -25,6 +25,7 @@ _LINE = re.compile(r"(?m)^\[ (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[^]\n]*\] (.*)")
 _CRASH = re.compile(r"Runner \S+ crashed with critical exception ?(.*)")
 # Not by the signals with which it is asked to end.
 _DEATH = re.compile(r"Runner terminated (?:with |\()(?!signal=(?:1|2|15)\b)(.*)")
+# A runner logs this as it starts.
 _NEW_RUNNER = "Fast synch flag"
 # The supervisor kills a runner that has not ended by itself well within this time.
 _SHUTDOWN = timedelta(seconds=60)
@@ -131,12 +132,15 @@ def since_last_placement(text: str) -> str:
 
 def without_shutdowns(text: str) -> str:
     """What a runner prints as exo ends it, and the signal that it gets, are no failure."""
-    kept, ended = [], None
+    kept = []
+    stopped_at: datetime | None = None
     for line in text.split("\n"):
         for time, message in _lines(line):
-            if message.startswith(("Runner supervisor shutting down", _NEW_RUNNER)):
-                ended = None if message.startswith(_NEW_RUNNER) else time
-            elif ended and message.startswith("Runner ") and time - ended <= _SHUTDOWN:
+            if message.startswith(_NEW_RUNNER):
+                stopped_at = None
+            elif message.startswith("Runner supervisor shutting down"):
+                stopped_at = time
+            elif stopped_at and message.startswith("Runner ") and time - stopped_at <= _SHUTDOWN:
                 break
         else:
             kept.append(line)

@@ -73,15 +73,15 @@ def parse_ioreg_clients(text: str) -> dict[int, GpuClient]:
             entries[int(creator[2])].append(entry)
     if not names:
         raise ParseError("no client")
-    counts = '"accumulatedGPUTime"' in text
-    return {pid: _client(names[pid], "".join(own), counts) for pid, own in entries.items()}
+    reports_time = '"accumulatedGPUTime"' in text
+    return {pid: _client(names[pid], "".join(own), reports_time) for pid, own in entries.items()}
 
 
-def _client(name: str, entries: str, driver_counts: bool) -> GpuClient:
+def _client(name: str, entries: str, reports_time: bool) -> GpuClient:
     time_ns = sum(map(int, re.findall(r'"accumulatedGPUTime"=(\d{1,20})', entries)))
     # Work that has never finished may have added no time.
     submitted = time_ns > 0 or re.search(r'"lastSubmittedTime"=[1-9]', entries) is not None
-    return GpuClient(name, time_ns, submitted if driver_counts else None)
+    return GpuClient(name, time_ns, submitted if reports_time else None)
 
 
 @strict
@@ -108,7 +108,10 @@ def parse_nvidia_smi(text: str) -> Gauge:
         return float(cell) * scale if re.fullmatch(r" *\d+(\.\d+)? *", cell) else None
 
     rows = [line.rsplit(",", 3) for line in text.splitlines() if line.count(",") >= 3]
-    gauges = [Gauge(n.strip(), number(u), number(f), number(p, 1000)) for n, u, f, p in rows]
+    gauges = [
+        Gauge(name.strip(), number(percent), number(mhz), number(watts, 1000))
+        for name, percent, mhz, watts in rows
+    ]
     if not gauges:
         raise ParseError("no GPU")
     return max(gauges, key=lambda gauge: gauge.utilisation_percent or 0)

@@ -4,8 +4,10 @@ import re
 
 from ringdoctor.text import clip
 
-# Unlike lower(), this keeps every offset.
+# Unlike lower(), this keeps every offset. It also straightens a curly apostrophe.
 ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ\u2019", "abcdefghijklmnopqrstuvwxyz'")
+# For comparing lines that differ only in their times and counters.
+DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 
 
 def line_of(text: str, match: re.Match[str]) -> str:

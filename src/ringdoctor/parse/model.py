@@ -86,7 +86,7 @@ class ModelCopy(msgspec.Struct, frozen=True):
         return {f.name: f for f in (*self.files, *self.shards) if f.problem != DANGLING}
 
     def setting(self, key: str) -> int | None:
-        """Of the language model, which a model that also sees keeps in `text_config`."""
+        """Of the language model, which a vision-language model keeps in `text_config`."""
         return self.config.get(f"text_config.{key}", self.config.get(key))
 
 

@@ -59,7 +59,7 @@ class MpiLibrary(msgspec.Struct, frozen=True):
 
 def open_mpi_version(text: str) -> str:
     match = _VERSION.search(plain(text))
-    return match[1] or match[2] if match else ""
+    return (match[1] or match[2]) if match else ""
 
 
 def parse_mpirun_version(text: str) -> Mpirun:

@@ -44,7 +44,9 @@ class Call(Struct, frozen=True, array_like=True):
 
     @property
     def wire(self) -> Wire:
-        return self.operation if self.peer < 0 else "send", self.dtype, self.size
+        # A recv counts as the send that it has to match.
+        operation = self.operation if self.peer < 0 else "send"
+        return operation, self.dtype, self.size
 
     def __str__(self) -> str:
         peer = self.peer if self.peer >= 0 else None

@@ -1,18 +1,19 @@
 """Exceptions in a log: Python's tracebacks, and what C++, mlx-lm and exo print of one."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from ringdoctor.knowledge.frames import RECORDER_FRAME
+from ringdoctor.parse.lines import DIGITS_TO_ZERO
 from ringdoctor.text import clip
 
 _LINE_CHARS = 2000
 _FRAMES_KEPT = 60
 # mlx.launch mixes the ranks' output, so other lines may come in the middle of a traceback.
 _FOREIGN_LINES = 40
-_ZEROED = str.maketrans("123456789", "0" * 9)
 
 _CUE = re.compile(r'Traceback \(|File "|Error|Exception|terminat|critical exception|thread died')
 _HEADER = re.compile(r"(?<!Group )Traceback \(most recent call last\)")
@@ -87,7 +88,7 @@ class Raised:
 
 
 @dataclass
-class _Open:
+class _OpenTraceback:
     """A traceback whose last line has not come yet."""
 
     start: int
@@ -103,9 +104,9 @@ class _Reader:
 
     def __init__(self) -> None:
         self.found: list[Raised] = []
-        self.open: list[_Open] = []
+        self.open: list[_OpenTraceback] = []
         # Lines since the last that was part of an exception.
-        self.foreign = _FOREIGN_LINES
+        self.foreign_lines = _FOREIGN_LINES
         self._indented = self._chained = False
         # What the line before a traceback said of it. Alone, that line may be the exception.
         self._preface: Raised | None = None
@@ -118,10 +119,11 @@ class _Reader:
             if frame[1] != RECORDER_FRAME:
                 self._add(Frame(frame[1], int(frame[2]), frame[3] or ""), start)
         elif _CHAIN.search(line):
-            self._chained, self.foreign = bool(self.found) and self.foreign < 4, 0
+            self._chained = bool(self.found) and self.foreign_lines < 4
+            self.foreign_lines = 0
         elif preface := _preface(line, start, end):
             self.finish_preface()
-            self._preface, self.foreign = preface, 0
+            self._preface, self.foreign_lines = preface, 0
         elif self._preface and self._preface.fate is Fate.ABORT and "what():" in line:
             reason = line.partition("what():")[2].strip()
             self._preface = replace(self._preface, line=f"{self._preface.line}: {reason}", end=end)
@@ -131,10 +133,10 @@ class _Reader:
             self._end(line, start, end)
         else:
             self._indented = False
-            self.foreign += 1
-            if self.foreign > 2:
+            self.foreign_lines += 1
+            if self.foreign_lines > 2:
                 self.finish_preface()
-            if self.foreign >= _FOREIGN_LINES:
+            if self.foreign_lines >= _FOREIGN_LINES:
                 self.open.clear()
 
     def finish_preface(self) -> None:
@@ -143,15 +145,17 @@ class _Reader:
         self._preface = None
 
     def _without_prefix(self, line: str) -> str:
-        """A log collector puts the same before every line, but for the time."""
+        """A log collector puts one prefix before every line, in which only the time changes."""
         prefix = self.open[-1].prefix if self.open else ""
-        return line[len(prefix) :] if line[: len(prefix)].translate(_ZEROED) == prefix else line
+        return (
+            line[len(prefix) :] if line[: len(prefix)].translate(DIGITS_TO_ZERO) == prefix else line
+        )
 
     def _begin(self, start: int, prefix: str) -> None:
         if self._preface and self._preface.fate is Fate.ABORT:
             self.finish_preface()
         preface, self._preface = self._preface, None
-        new = _Open(start, None, prefix.translate(_ZEROED))
+        new = _OpenTraceback(start, None, prefix.translate(DIGITS_TO_ZERO))
         if self._chained:
             last = self.found.pop()
             new.start, new.root = last.start, last.root or last
@@ -159,9 +163,10 @@ class _Reader:
         elif preface:
             new.start, new.fate = preface.start, preface.fate
         self.open = [*self.open[-_FRAMES_KEPT:], new]
-        for one in self.open if len(self.open) > 1 else ():
-            one.is_mixed = True
-        self._chained, self._indented, self.foreign = False, True, 0
+        if len(self.open) > 1:
+            for one in self.open:
+                one.is_mixed = True
+        self._chained, self._indented, self.foreign_lines = False, True, 0
 
     def _add(self, frame: Frame, start: int) -> None:
         # A syntax error has no heading, and a paste may have lost it.
@@ -170,12 +175,12 @@ class _Reader:
         for one in self.open:
             one.frames.append(frame)
             del one.frames[1:-_FRAMES_KEPT]
-        self._indented, self.foreign = True, 0
+        self._indented, self.foreign_lines = True, 0
 
     def _end(self, line: str, start: int, end: int) -> None:
         if not self.open:
             # With other lines between them and no traceback, the two are unrelated.
-            if self.foreign and self._preface and self._preface.line:
+            if self.foreign_lines and self._preface and self._preface.line:
                 self.finish_preface()
             self._begin(start, "")
         # Of several, the one whose frames came last is most likely the newest.
@@ -187,7 +192,7 @@ class _Reader:
         self.found.append(
             Raised(clip(line), fate, one.start, start, end, frames, one.is_mixed, one.root)
         )
-        self._indented, self.foreign = False, 0
+        self._indented, self.foreign_lines = False, 0
 
 
 def _preface(line: str, start: int, end: int) -> Raised | None:
@@ -215,12 +220,12 @@ def find_exceptions(text: str) -> list[Raised]:
     """In the order of their last lines. `text` must be plain, and the offsets are into it."""
     if not any(cue in text for cue in ("Traceback", "Error", "xception", "terminat", " died")):
         return []
-    readers: dict[int | None, _Reader] = {}
+    readers: dict[int | None, _Reader] = defaultdict(_Reader)
     for line, start, end in _lines(text):
         tag = _RANK_TAG.match(line)
         rank = int(tag[1] or tag[2]) if tag else None
-        reader = readers.get(rank) or readers.setdefault(rank, _Reader())
-        if reader.foreign < _FOREIGN_LINES or _CUE.search(line):
+        reader = readers[rank]
+        if reader.foreign_lines < _FOREIGN_LINES or _CUE.search(line):
             reader.read(line[tag.end() :] if tag else line, start, end)
     for reader in readers.values():
         reader.finish_preface()
