@@ -3,6 +3,7 @@
 import gzip
 import io
 import posixpath
+import stat
 import struct
 import tarfile
 import zipfile
@@ -26,8 +27,7 @@ from ringdoctor.limits import MAX_INDEX_BYTES, MAX_NESTING, MAX_PIPED_ZIP_BYTES,
 from ringdoctor.text import byte_size, clip, plain
 
 _TAR_MAGIC_AT = 257
-_ENCRYPTED = 1
-_IS_LINK = 0o120000
+_ENCRYPTED_FLAG = 1
 # What the standard library raises on bytes that are not what their format says.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -119,7 +119,7 @@ def _zip_members(file: File, budget: Budget) -> Iterator[File | Unread]:
     entries = archive.infolist()
     budget.add_members(len(entries))
     budget.add_unpacked(sum(entry.file_size for entry in entries), _inner_depth(file))
-    if any(entry.flag_bits & _ENCRYPTED for entry in entries):
+    if any(entry.flag_bits & _ENCRYPTED_FLAG for entry in entries):
         raise BadArchive(f"{file.name} is encrypted: unpack it yourself, and name the folder")
     # zipfile puts no bound on what one block of bzip2 or LZMA unpacks to.
     if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
@@ -132,7 +132,8 @@ def _zip_members(file: File, budget: Budget) -> Iterator[File | Unread]:
             with _damage_named(file.name):
                 return _guarded(archive.open(entry).read, file.name)
 
-        is_link = entry.external_attr >> 16 & _IS_LINK == _IS_LINK
+        # The upper half of this field is the Unix mode.
+        is_link = stat.S_ISLNK(entry.external_attr >> 16)
         if not entry.filename.endswith("/"):
             yield from _member(file, entry.filename, entry.file_size, None if is_link else content)
 

@@ -21,7 +21,8 @@ def skip_hole(file: File) -> None:
         return
     for _ in range(MAX_LOG_BYTES // CHUNK_BYTES):
         if (chunk := file.stream.read(CHUNK_BYTES)) != _ZEROS:
-            return file.stream.put_back(chunk.lstrip(b"\0"))
+            file.stream.put_back(chunk.lstrip(b"\0"))
+            return
     raise too_long(file.name)
 
 

@@ -11,7 +11,6 @@ from ringdoctor.evidence import NO_HOST, SKIP, VITAL_SKIP, Capture, Evidence
 from ringdoctor.files import STDIN, NotText, opened
 from ringdoctor.inputs.archives import BadArchive, archive_members, decompressed
 from ringdoctor.inputs.content import content_of
-from ringdoctor.inputs.content import without_secret_envs as without_secret_envs
 from ringdoctor.inputs.members import NOT_A_LOG, Budget, OverLimit, Unread, folder_members
 from ringdoctor.inputs.sieve import END_BYTES, WHOLE_BYTES
 from ringdoctor.inputs.stream import File, Stream
@@ -51,13 +50,9 @@ class Contents:
         for member in [*self._unread, *more]:
             names[member.reason].append(plain(member.name))
         reasons = [f"{listing(sorted(names[why]))}: not read ({why})" for why in sorted(names)]
-        return [
-            *(
-                Capture(NO_HOST, VITAL_SKIP, USER_FILE.topic, text=t)
-                for t in sorted(self._failures)
-            ),
-            *(Capture(NO_HOST, SKIP, USER_FILE.topic, text=reason) for reason in reasons),
-        ]
+        skips = [(VITAL_SKIP, failure) for failure in sorted(self._failures)]
+        skips += [(SKIP, reason) for reason in reasons]
+        return [Capture(NO_HOST, source, USER_FILE.topic, text=text) for source, text in skips]
 
     def add_folder(self, folder: str) -> None:
         for member in folder_members(folder, self._budget):
@@ -87,21 +82,29 @@ class Contents:
     def _add(self, file: File) -> None:
         file = decompressed(file, self._budget)
         if members := archive_members(file, self._budget):
-            return self.add_members(members)
+            self.add_members(members)
+        elif isinstance(found := self._content(file), Unread):
+            self._unread.append(found)
+        else:
+            self._keep(file.name, found)
+
+    def _content(self, file: File) -> Evidence | Capture | Unread:
         if _OWN_REPORT.match(file.stream.peek(100)):
-            return self._unread.append(Unread(file.name, NOT_A_LOG))
+            return Unread(file.name, NOT_A_LOG)
+        whole_bytes = WHOLE_BYTES if self._kept_bytes < _ROOMY_BYTES else _SMALL_BYTES
         try:
-            found = content_of(
-                file, WHOLE_BYTES if self._kept_bytes < _ROOMY_BYTES else _SMALL_BYTES
-            )
+            found = content_of(file, whole_bytes)
         except NotText:
-            return self._unread.append(Unread(file.name, "not UTF-8 text"))
+            return Unread(file.name, "not UTF-8 text")
+        if isinstance(found, Capture) and not found.text:
+            return Unread(file.name, "empty")
+        return found
+
+    def _keep(self, name: str, found: Evidence | Capture) -> None:
         if isinstance(found, Capture):
-            if not found.text:
-                return self._unread.append(Unread(file.name, "empty"))
-            self._captures[file.name] = found
+            self._captures[name] = found
         elif found not in self.bundles.values():
-            self.bundles[file.name] = found
+            self.bundles[name] = found
         for capture in [found] if isinstance(found, Capture) else found.captures:
             self._kept_bytes += len(capture.text) + sum(map(len, capture.files.values()))
         if self._kept_bytes > MAX_KEPT_BYTES:

@@ -48,7 +48,10 @@ def without_many_records(text: str) -> str:
 
 
 def _texts_alone(text: str) -> list[str] | None:
-    """It works on one field of all records at a time."""
+    """Each record's text, or None if any line needs the slower way.
+
+    For speed it looks at one field of all records at a time.
+    """
     try:
         records = _RECORDS.decode_lines(text)
         starts = ("\n" + text).count('\n{"')
@@ -94,6 +97,7 @@ def _text(value: Any) -> str | None:
 
 
 def _sentences(fields: dict[str, Any], depth: int) -> Iterator[str]:
+    """The values of three words or more, down to `depth` levels below these fields."""
     for key, value in fields.items():
         if isinstance(value, str):
             if value.count(" ") > 1 and not _METADATA.search(key):

@@ -1,4 +1,8 @@
-"""Reducing a log of any size to the lines that a parser could use, in one pass."""
+"""Reducing a log of any size to the lines that a parser could use, in one pass.
+
+A needle is a word or two of a known message. A line's shape is its text from the needle on, without
+the numbers and ids that differ from one repeat to the next.
+"""
 
 import re
 from collections import Counter
@@ -47,7 +51,7 @@ class _Needle:
 
     def __init__(self, text: bytes) -> None:
         self.text = text
-        self.without_digits = text.translate(None, _VARYING)
+        self.without_ids = text.translate(None, _VARYING)
         self.room_bytes = _KEPT_BYTES_PER_NEEDLE
         self._phrase = re.compile(re.escape(text) + rb"[^\n]{0,%d}" % _PHRASE_BYTES)
         self._code = _EXIT_CODE if text in _WITH_EXIT_CODE else _ERRNO
@@ -88,9 +92,10 @@ def _spans(needles: list[_Needle], window: bytes, start: int, stop: int) -> list
     """The lines around the needles that begin between `start` and `stop`."""
     window = window[: stop + _BYTES_AFTER]
     needles = [needle for needle in needles if needle.room_bytes > 0]
+    # Where lines repeat, searching each distinct one once is quicker than searching them all.
     if len(_distinct(window[-_SAMPLE_BYTES:])) < _SAMPLE_BYTES // 4:
-        found = found_in(_distinct(window), (needle.without_digits for needle in needles))
-        present = [needle for needle in needles if needle.without_digits in found]
+        found = found_in(_distinct(window), (needle.without_ids for needle in needles))
+        present = [needle for needle in needles if needle.without_ids in found]
         lowered = window.translate(_LOWER) if present else b""
     else:
         lowered = window.translate(_LOWER)

@@ -69,6 +69,7 @@ class _Reading:
 
     terminal: Terminal
     cuts: Cuts
+    # How many different cuts fall within a phrase, and whether those are enough by themselves.
     signs: int
     is_evident: bool
 
@@ -81,34 +82,44 @@ def unwrapped_rows(text: str) -> str:
         return text
     near = _near(rows, {number for reading in readings for number in reading.cuts})
     known = cache(_known)
-    options = []
-    for reading in readings:
-        cuts = reading.cuts
-        # A cut can make a message too, by putting `ImportError:` at the start of a row.
-        sure = {n: "" for n in cuts if reading.is_evident and rows[n - 1].endswith((" ", "("))}
-        before, after = _joined(rows, sure, near), _joined(rows, cuts, near)
-        if known(before) - known(after):
-            cuts = {n: cuts[n] for n in cuts if not joins_numbers(rows[n - 1] + cuts[n], rows[n])}
-            after = _joined(rows, cuts, near)
-        gained, lost = known(after) - known(before), known(before) - known(after)
-        if not reading.is_evident and any(isinstance(item, Doing) for item in lost):
-            # Two frames on one line read as another stack. Only a completed name is a gain.
-            gained -= known(_joined(rows, dict.fromkeys(cuts, " "), near))
-        if not gained and reading.signs and _explains_errors(before, after):
-            gained = {"an error"}
+    options = [option for one in readings if (option := _weighed(one, rows, near, known))]
+    if not options:
+        return text
+    _, cuts = max(options, key=itemgetter(0))
+    return _joined(rows, _checked(rows, cuts))
+
+
+def _weighed(
+    reading: _Reading, rows: list[str], near: Sequence[int], known: Callable[[str], set[Hashable]]
+) -> tuple[int, Cuts] | None:
+    """How much the parsers know once these cuts are joined. None if joining is no better."""
+    cuts = reading.cuts
+    # A cut can make a message too, by putting `ImportError:` at the start of a row.
+    sure = {n: "" for n in cuts if reading.is_evident and rows[n - 1].endswith((" ", "("))}
+    before, after = _joined(rows, sure, near), _joined(rows, cuts, near)
+    if known(before) - known(after):
+        cuts = {n: cuts[n] for n in cuts if not joins_numbers(rows[n - 1] + cuts[n], rows[n])}
+        after = _joined(rows, cuts, near)
+    gained, lost = known(after) - known(before), known(before) - known(after)
+    if not reading.is_evident and any(isinstance(item, Doing) for item in lost):
+        # Two frames on one line read as another stack. Only a completed name is a gain.
+        gained -= known(_joined(rows, dict.fromkeys(cuts, " "), near))
+    helps = bool(gained) or (reading.signs > 0 and _explains_errors(before, after))
+    if lost:
         # A vague message may give way to a precise one.
-        if (gained and not _spoils(before, after)) if lost else (gained or reading.is_evident):
-            options.append((len(known(after)), cuts))
-    return _joined(rows, _checked(rows, max(options, key=itemgetter(0))[1])) if options else text
+        is_better = helps and not _spoils(before, after)
+    else:
+        is_better = helps or reading.is_evident
+    return (len(known(after)), cuts) if is_better else None
 
 
 def _checked(rows: list[str], cuts: Cuts) -> Cuts:
-    """Less a cut that is the end of a full line, in a message that has several lines."""
+    """Leave out one cut if the parsers then know more: that line only happened to fill its row."""
     if len(rows) > _ROWS_CHECKED:
         return cuts
     known = _known(_joined(rows, cuts))
     others = (
-        {other: lost for other, lost in cuts.items() if other != n}
+        {other: spaces for other, spaces in cuts.items() if other != n}
         for n in cuts
         if rows[n - 1][-1].isalpha() and rows[n][0].islower()
     )
@@ -129,7 +140,7 @@ def _readings(rows: list[str]) -> list[_Reading]:
     readings = []
     for terminal, needed in _terminals(rows):
         cuts = terminal.cuts(rows)
-        signs = signs_of_cutting((rows[n - 1], rows[n]) for n, lost in cuts.items() if not lost)
+        signs = signs_of_cutting((rows[n - 1], rows[n]) for n, spaces in cuts.items() if not spaces)
         is_evident = signs + (terminal.width in _USUAL_WIDTHS) >= needed
         if is_evident or (cuts and needed == _CUTS_THAT_AGREE):
             readings.append(_Reading(terminal, cuts, signs, is_evident))
@@ -175,7 +186,7 @@ def _joined(rows: list[str], cuts: Cuts, numbers: Sequence[int] = ()) -> str:
 
 
 def _known(text: str) -> set[Hashable]:
-    """What the parsers make of a text, less its wording."""
+    """What the parsers recognise in a text, without the lines that they would quote."""
     log, crash = parse_log(text), parse_crash(text)
     known: set[Hashable] = {(hit.message, hit.errno_name) for hit in log.hits}
     known |= {("exit", exit.rank, exit.code) for exit in log.exits}
