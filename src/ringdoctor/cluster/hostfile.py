@@ -154,8 +154,12 @@ def _checked(text: str, pattern: re.Pattern[str], what: str, place: str) -> str:
 
 
 def _devices(cell: str | list[str] | None, place: str) -> tuple[str, ...]:
-    names = [cell] if isinstance(cell, str) else cell or []
-    return tuple(_checked(name, _DEVICE, "an RDMA device's name", place) for name in names)
+    return tuple(_checked(name, _DEVICE, "an RDMA device's name", place) for name in _names(cell))
+
+
+def _names(cell: str | list[str] | None) -> list[str]:
+    """A cell of `rdma` holds one device, a list of them, or null."""
+    return [cell] if isinstance(cell, str) else cell or []
 
 
 def _endpoint(text: str, place: str) -> Endpoint:
@@ -206,8 +210,8 @@ def _from_launcher(hostfile: _Hostfile, name: str, flags: LaunchFlags) -> Cluste
         raise InputError(f"--starting-port {flags.starting_port} leaves too few ports for {place}")
     if backend == "mpi":
         # mlx.launch gives mpirun a count for each host, so a host's ranks come together.
-        order = {host: place for place, host in enumerate(dict.fromkeys(m.host for m in members))}
-        members.sort(key=lambda member: order[member.host])
+        hosts = [member.host for member in members]
+        members.sort(key=lambda member: hosts.index(member.host))
     return Cluster(
         members=tuple(members),
         backend=backend,
@@ -226,9 +230,11 @@ def _as_written(
     document: Any, hostfile: _Hostfile, cluster: Cluster, flags: LaunchFlags
 ) -> AsWritten:
     def padded(rank: int, host: _Host) -> bool:
-        ips, cells = host.ips or [], (host.rdma or []) if cluster.is_jaccl else []
-        used = {"ring": ips, "mpi": []}.get(cluster.backend, [] if rank else ips[:1])
-        devices = (name for c in cells for name in ([c] if isinstance(c, str) else c or ()))
+        ips = host.ips or []
+        # JACCL and NCCL use one address: rank 0's first.
+        used = {"ring": ips, "mpi": []}.get(cluster.backend, ips[:1] if rank == 0 else [])
+        cells = (host.rdma or []) if cluster.is_jaccl else []
+        devices = (name for cell in cells for name in _names(cell))
         return any(value != value.strip() for value in (*used, *devices))
 
     hosts = list(enumerate(hostfile.hosts))

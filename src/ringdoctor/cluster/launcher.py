@@ -115,7 +115,7 @@ def _default_backend(command: Sequence[str], cwd: str) -> str:
     `command` ends with the launcher's name, which may follow its interpreter or `uv run`.
     """
     pythons = [word for word in command if os.path.basename(word).startswith("python")]
-    program = [*pythons, command[-1]][0]
+    program = pythons[0] if pythons else command[-1]
     path = os.path.join(cwd, program) if "/" in program else shutil.which(program)
     # pipx links to the launcher, while an interpreter's link leads out of its environment.
     found = Path(path if pythons else os.path.realpath(path)).parent.parent if path else None

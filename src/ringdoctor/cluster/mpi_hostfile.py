@@ -19,7 +19,7 @@ _SETTING = re.compile(r"([a-z_-]+)\s*=\s*(\S+)")
 _COMMENT = re.compile(r"(?:#|//).*|/\*(?:[^/]|(?<!\*)/)*/?")
 _TRAILING_COMMENT = re.compile(rf"(?m)^({_ENTRY})[ \t]+#.*")
 _SLOTS = re.compile("slots|count|cpu")
-_MOST_SLOTS = re.compile("max[-_](?:slots|count|cpu)|(?:slots|count|cpu)[-_]max")
+_MAX_SLOTS = re.compile("max[-_](?:slots|count|cpu)|(?:slots|count|cpu)[-_]max")
 _USER = re.compile("user[-_]?name")
 # They describe the node's processors, and place no rank.
 _IGNORED = re.compile("boards|sockets(?:[-_]per[-_]board)?|cores(?:[-_]per[-_]socket)?")
@@ -38,7 +38,7 @@ def is_mpi_hostfile(text: str, *, expected: bool) -> bool:
     """Unless a hostfile is `expected`, a list of bare words is not taken for one."""
     entries = [_LINE.fullmatch(line) for _, line in _lines(text)]
     keys = (key for e in entries if e for key, _ in _SETTING.findall(e["settings"]))
-    counts_slots = any(_SLOTS.fullmatch(key) or _MOST_SLOTS.fullmatch(key) for key in keys)
+    counts_slots = any(_SLOTS.fullmatch(key) or _MAX_SLOTS.fullmatch(key) for key in keys)
     if expected:
         return counts_slots or (len(entries) > 1 and all(entries))
     return counts_slots and all(entries)
@@ -77,7 +77,7 @@ def _slots(host: str, settings: list[tuple[str, str]], place: str) -> tuple[str,
     for key, value in settings:
         if _SLOTS.fullmatch(key):
             count = _number(key, value, place)
-        elif _MOST_SLOTS.fullmatch(key):
+        elif _MAX_SLOTS.fullmatch(key):
             most = _number(key, value, place)
         elif _USER.fullmatch(key):
             host = f"{value}@{host.rpartition('@')[2]}"

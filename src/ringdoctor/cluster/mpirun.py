@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, groupby, islice, zip_longest
+from typing import NamedTuple
 
 from ringdoctor.cluster.hostfile_text import read_text
 from ringdoctor.cluster.model import LOOPBACK
@@ -33,6 +34,14 @@ _OURS = re.compile(
 Options = dict[str, list[str]]
 
 
+class PassedOn(NamedTuple):
+    """What our own ranks take over from the user's mpirun options."""
+
+    options: list[str]
+    # The values of `-x`, which are not among the options.
+    exports: list[str]
+
+
 def mpirun_hosts(arguments: Sequence[str], cwd: str, given: Sequence[str] = ()) -> list[str]:
     """The host of each rank. `given` are the slots of a hostfile that mlx.launch would add."""
     programs = [_options(words) for words in _programs(arguments)]
@@ -53,15 +62,16 @@ def mpirun_envs(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(pair for pair in exported if "=" in pair))
 
 
-def passed_on(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those of the user's options that suit our own ranks, and apart from them the `-x` values."""
+def passed_on(arguments: Sequence[str]) -> PassedOn:
     options = list(_each_option(arguments))
     kept = [word for name, _, words in options if not _OURS.fullmatch(name) for word in words]
-    return kept, [value for name, value, _ in options if name == "x"]
+    return PassedOn(kept, [value for name, value, _ in options if name == "x"])
 
 
 def _programs(arguments: Sequence[str]) -> list[list[str]]:
-    return [list(words) for colon, words in groupby(arguments, ":".__eq__) if not colon] or [[]]
+    """A lone colon parts the programs of one job."""
+    parts = groupby(arguments, lambda word: word == ":")
+    return [list(words) for is_colon, words in parts if not is_colon] or [[]]
 
 
 def _each_option(arguments: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
@@ -71,9 +81,14 @@ def _each_option(arguments: Sequence[str]) -> Iterator[tuple[str, str, list[str]
         if word == "--" or not word.startswith("-"):
             return
         name, joined, value = word.lstrip("-").partition("=")
-        count = 0 if joined or _NO_VALUE.fullmatch(name) else 1 + bool(_TWO_VALUES.fullmatch(name))
-        values = list(islice(words, count))
+        values = [] if joined else list(islice(words, _value_count(name)))
         yield _ALIASES.get(name, name), value or " ".join(values), [word, *values]
+
+
+def _value_count(option: str) -> int:
+    if _NO_VALUE.fullmatch(option):
+        return 0
+    return 2 if _TWO_VALUES.fullmatch(option) else 1
 
 
 def _options(arguments: Sequence[str]) -> Options:
@@ -86,8 +101,8 @@ def _options(arguments: Sequence[str]) -> Options:
 def _slots(options: Options, cwd: str) -> list[str]:
     """With both, --host picks from the hostfile."""
     listed = []
-    for name in options.get("hostfile", ())[-1:]:
-        path = regular_file(cwd, name)
+    if hostfiles := options.get("hostfile"):
+        path = regular_file(cwd, hostfiles[-1])
         listed = parse_mpi_hostfile(read_text(path), path)["hosts"]
     in_file = Counter(entry["ssh"] for entry in listed)
     named: Counter[str] = Counter()
@@ -116,11 +131,11 @@ def _placed(slots: list[str], options: Options) -> list[str]:
 
 
 def _count(values: Sequence[str]) -> int:
-    for value in values[-1:]:
-        if not re.fullmatch("[0-9]{1,9}", value) or int(value) > MAX_RANKS:
-            raise InputError(f"mpirun's arguments: {value[:40]!r} is no count up to {MAX_RANKS:,}")
-        return int(value)
-    return 0
+    """The last one given, or 0 if there is none."""
+    value = values[-1] if values else "0"
+    if not re.fullmatch("[0-9]{1,9}", value) or int(value) > MAX_RANKS:
+        raise InputError(f"mpirun's arguments: {value[:40]!r} is no count up to {MAX_RANKS:,}")
+    return int(value)
 
 
 def regular_file(cwd: str, name: str) -> str:

@@ -16,6 +16,7 @@ _WRAPPER = re.compile(
     r"(?i:python)[\d.]{0,6}t?|env|nice|nohup|time|caffeinate|stdbuf|uvx?|poetry|pixi|pipx"
     r"|conda|(?:micro)?mamba"
 )
+# Prints the interpreter, the launcher's source, and what is installed beside MLX.
 _ASK = """
 import importlib.util, json, os, sys
 sys.path[:] = filter(None, sys.path)
@@ -64,7 +65,7 @@ def launcher_position(argv: Sequence[str]) -> int:
 def own_launcher(words: Sequence[str], cwd: str) -> OwnLauncher:
     """`words` end with the launcher's name."""
     # A wrapper's options are known to end only where a word follows them.
-    found = resolve([*words, "--"], cwd, False, False)
+    found = resolve([*words, "--"], cwd, is_python=False, by_mpirun=False)
     if "/" in found.get("subject", "") or found.get("problem") == "no-script":
         raise InputError(f"mlx.launch cannot be started: {found['subject']} is not there to run")
     if found.get("module") == "mlx.launch":

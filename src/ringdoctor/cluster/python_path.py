@@ -30,7 +30,8 @@ def path_given(argv: Sequence[str], cluster: Cluster, own: str) -> str | None:
     """By the hostfile or a flag. A bare name is empty, but mpirun passes its `own` value on."""
     at = launcher_at(argv)
     words = argv[at + 1 :] if _is_mpirun(argv[at]) else cluster.mpi_arguments
-    given = [e for e in (*cluster.envs, *passed_on(words)[1]) if e.partition("=")[0] == NAME]
+    pairs = (*cluster.envs, *passed_on(words).exports)
+    given = [pair for pair in pairs if pair.partition("=")[0] == NAME]
     if not given:
         return None
     return own if given[-1] == NAME and cluster.backend == "mpi" else given[-1].partition("=")[2]
@@ -39,11 +40,11 @@ def path_given(argv: Sequence[str], cluster: Cluster, own: str) -> str | None:
 def with_path(argv: Sequence[str], path: str) -> list[str]:
     """The last value counts, so the user's own are replaced too."""
     at, pair = launcher_at(argv), f"{NAME}={path}"
-    flag = "-x" if _is_mpirun(argv[at]) else "--env"
     words = list(argv[at + 1 :])
-    end = words.index("--") if "--" in words else len(words)
-    if flag == "-x":
-        end = _end_of_options(words)
+    if _is_mpirun(argv[at]):
+        flag, end = "-x", _end_of_exports(words)
+    else:
+        flag, end = "--env", words.index("--") if "--" in words else len(words)
     own = _replaced(words[:end], flag, pair)
     added = [] if {pair, f"{flag}={pair}"} & set(own) else [flag, pair]
     return [*argv[: at + 1], *added, *own, *words[end:]]
@@ -53,10 +54,10 @@ def _is_mpirun(word: str) -> bool:
     return os.path.basename(word) not in LAUNCHER_NAMES
 
 
-def _end_of_options(words: Sequence[str]) -> int:
-    """The program may have a -x of its own."""
-    whole = passed_on(words)[1]
-    return next(end for end in range(len(words) + 1) if passed_on(words[:end])[1] == whole)
+def _end_of_exports(words: Sequence[str]) -> int:
+    """Just past mpirun's last -x. The program after it may have a -x of its own."""
+    exports = passed_on(words).exports
+    return next(end for end in range(len(words) + 1) if passed_on(words[:end]).exports == exports)
 
 
 def _replaced(words: Sequence[str], flag: str, pair: str) -> list[str]:

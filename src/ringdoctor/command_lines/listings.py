@@ -13,6 +13,7 @@ PS_ROW = re.compile(r"(?m)^( *(\d+) +\d+ +[\d:-]+ +)(.*)")
 PY_SPY_THREADS = re.compile(r"(?ms)^Thread \w+ \(.*")
 
 _COMMAND_CHARS = 400
+# Of a longer command, this many of the names that tell what it is are kept too.
 _LATE_NAMES = 8
 _ROWS_SHOWN = 3
 
@@ -60,6 +61,6 @@ def with_harmless_rows(capture: Capture) -> Capture:
 
 
 def without_title(capture: Capture) -> Capture:
-    """pystack's Python lines have none."""
+    """Only py-spy prints one, so pystack's output stays as it is."""
     threads = PY_SPY_THREADS.search(capture.text)
     return replace(capture, text=threads[0]) if threads else capture

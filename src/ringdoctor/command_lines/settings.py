@@ -92,5 +92,5 @@ def _spelled_out(flag: str, module: str) -> str:
     name = flag.lstrip("-")
     if is_mlx_lm(module) and flag not in allowed.KNOWN_FLAGS:
         longer = [known for known in _SHORTENED if len(name) > 2 and known.startswith(name)]
-        name = {"-c": "config"}.get(flag) or "".join(longer[:1]) or name
+        name = "config" if flag == "-c" else next(iter(longer), name)
     return name.replace("-", "_")
