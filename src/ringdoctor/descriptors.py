@@ -6,7 +6,7 @@ from contextlib import suppress
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """mlx.launch makes its input non-blocking, and that may be the same open file as this one."""
+    """It may be non-blocking: mlx.launch makes its input so, and that may be the same open file."""
     while data:
         try:
             data = data[os.write(descriptor, data) :]
@@ -20,8 +20,8 @@ def place_of(descriptor: int) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def let_go(*descriptors: int) -> None:
-    """Close them, but keep their numbers from being given to other files."""
+def redirect_to_null(*descriptors: int) -> None:
+    """Like closing them, but their numbers cannot be given to other files."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         os.dup2(null, descriptor)

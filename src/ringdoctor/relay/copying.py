@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from ringdoctor.descriptors import let_go, write_all
+from ringdoctor.descriptors import redirect_to_null, write_all
 from ringdoctor.relay.messages import Kind, send
 
 _READ_BYTES = 64 * 1024
@@ -85,13 +85,15 @@ class Copier(threading.Thread):
             if self._copy() is None:
                 break
         # Orphans may keep it open, so the end of the command's output is where it runs dry.
-        left = _PIPE_BYTES
-        while left > 0 and select.select([self._source], [], [], 0)[0]:
-            left -= self._copy() or left
+        left_bytes = _PIPE_BYTES
+        while left_bytes > 0 and select.select([self._source], [], [], 0)[0]:
+            if not (copied_bytes := self._copy()):
+                break
+            left_bytes -= copied_bytes
         self.drained.set()
         while select.select([self._source], [], []) and self._copy() is not None:
             pass
-        let_go(self._target)
+        redirect_to_null(self._target)
 
     def write(self, data: bytes) -> None:
         if not self._released.wait(_LONGEST_HOLD_S):

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from ringdoctor.descriptors import let_go
+from ringdoctor.descriptors import redirect_to_null
 from ringdoctor.relay.messages import Kind, send
 
 _JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -55,7 +55,7 @@ def lead(command: Command, streams: Sequence[int], terminal: int | None, relay: 
     except OSError as error:
         send(relay, Kind.NOT_STARTED, data=str(error.strerror).encode())
         return
-    let_go(0, 1, 2)
+    redirect_to_null(0, 1, 2)
     send(relay, Kind.STARTED, process.pid)
     while os.WIFSTOPPED(status := os.waitpid(process.pid, os.WUNTRACED)[1]):
         # SIGSTOP is a fault to be watched, not a request to suspend.

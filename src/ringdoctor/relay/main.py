@@ -6,7 +6,7 @@ import select
 import signal
 from contextlib import suppress
 
-from ringdoctor.descriptors import let_go, place_of
+from ringdoctor.descriptors import place_of, redirect_to_null
 from ringdoctor.relay.copying import Copier, Outbox
 from ringdoctor.relay.leader import lead
 from ringdoctor.relay.messages import ENDING_SIGNALS, FORWARDED_SIGNALS, Kind, receive
@@ -14,7 +14,7 @@ from ringdoctor.relay.terminal import Terminal
 
 # Nothing announces a change of modes, or `fg` for a job that is running.
 _TERMINAL_POLL_S = 0.05
-_KEYS_BYTES = 1024
+_READ_BYTES = 1024
 
 
 def main(watch: int) -> None:
@@ -32,20 +32,24 @@ def main(watch: int) -> None:
     # Streams that go to one place share a pipe, which keeps their order.
     targets = {place_of(stream): stream for stream in (2, stdout) if stream not in on_terminal}
     pipes = {place: os.pipe() for place in targets}
-    streams = [
-        terminal.slave if terminal and n in on_terminal else n and pipes[place_of(n)][1]
-        for n in (0, stdout, 2)
-    ]
-    leader, news = os.pipe()
+
+    def for_command(stream: int) -> int:
+        if terminal and stream in on_terminal:
+            return terminal.slave
+        # Any other input is the command's to read directly.
+        return 0 if stream == 0 else pipes[place_of(stream)][1]
+
+    streams = [for_command(stream) for stream in (0, stdout, 2)]
+    leader, to_relay = os.pipe()
     if os.fork() == 0:
         try:
             ours = [terminal.master, terminal.real] if terminal else []
             for descriptor in (watch, leader, *ours, *(source for source, _ in pipes.values())):
                 os.close(descriptor)
-            lead(json.loads(command), streams, terminal.slave if terminal else None, news)
+            lead(json.loads(command), streams, terminal.slave if terminal else None, to_relay)
         finally:
             os._exit(0)
-    for descriptor in {news, *streams, *([terminal.slave] if terminal else [])} - {0}:
+    for descriptor in {to_relay, *streams, *([terminal.slave] if terminal else [])} - {0}:
         os.close(descriptor)
     # The terminal's modes have to be restored from the background too.
     for number in (signal.SIGTTOU, signal.SIGTTIN):
@@ -58,7 +62,7 @@ def main(watch: int) -> None:
             Copier(terminal.master, screen, on_terminal[-1], outbox, terminal.as_written)
         )
     # Whoever reads our output must see it end when the command's does.
-    let_go(0, 1, 2)
+    redirect_to_null(0, 1, 2)
     try:
         _Relay(watch, leader, terminal, copiers, outbox).run()
     finally:
@@ -110,13 +114,16 @@ class _Relay:
 
     def _step(self) -> None:
         terminal = self._terminal
-        sources = [self._leader, self._signals, *[self._watch] * self._watched]
+        sources = [self._leader, self._signals]
+        if self._watched:
+            sources.append(self._watch)
         if terminal:
             self._tend(terminal)
-            sources += [terminal.real] * (terminal.is_taken and not self._typed)
+            if terminal.is_taken and not self._typed:
+                sources.append(terminal.real)
         ready = select.select(sources, [], [], _TERMINAL_POLL_S if terminal else None)[0]
         if self._signals in ready:
-            numbers = os.read(self._signals, _KEYS_BYTES)
+            numbers = os.read(self._signals, _READ_BYTES)
             self._echo(numbers)
             if not self._watched:
                 self._signal(*(number for number in numbers if number in ENDING_SIGNALS))
@@ -139,7 +146,7 @@ class _Relay:
 
     def _read_keys(self, terminal: Terminal) -> None:
         try:
-            self._typed = os.read(terminal.real, _KEYS_BYTES)
+            self._typed = os.read(terminal.real, _READ_BYTES)
         except OSError:
             # We have just been put in the background, which the next step notices.
             return
@@ -167,7 +174,10 @@ class _Relay:
             return
         self._held = kind is Kind.HOLD
         for copier in self._copiers:
-            copier.hold() if self._held else copier.release()
+            if self._held:
+                copier.hold()
+            else:
+                copier.release()
         if self._held:
             self._report(Kind.HELD)
 

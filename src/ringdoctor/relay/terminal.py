@@ -9,6 +9,7 @@ from typing import Any
 
 from ringdoctor.descriptors import place_of
 
+# Positions in the list that termios.tcgetattr gives.
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 _TRANSLATES_NEWLINES = termios.OPOST | termios.ONLCR
 _ECHOES_CONTROLS = termios.ECHO | termios.ECHOCTL
@@ -109,13 +110,14 @@ class Terminal:
             return None
 
 
-def _passing_keys_on(found: list[Any], commands: list[Any], signals: bool) -> list[Any]:
-    modes: list[Any] = [*found[:_CC], list(commands[_CC])]
+def _passing_keys_on(found: list[Any], inner: list[Any], signals: bool) -> list[Any]:
+    """Raw modes for the real terminal, from those that it had and those of the command's."""
+    modes: list[Any] = [*found[:_CC], list(inner[_CC])]
     modes[_IFLAG] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON)
     modes[_LFLAG] &= ~(termios.ICANON | termios.ECHO | termios.ECHONL | termios.IEXTEN)
     modes[_LFLAG] &= ~termios.ISIG
-    modes[_LFLAG] |= commands[_LFLAG] & termios.ISIG if signals else 0
+    modes[_LFLAG] |= inner[_LFLAG] & termios.ISIG if signals else 0
     # Others write here too, such as the `tee` after us, and they count on the translation.
-    modes[_OFLAG] = commands[_OFLAG]
+    modes[_OFLAG] = inner[_OFLAG]
     modes[_CC][termios.VMIN], modes[_CC][termios.VTIME] = 1, 0
     return modes

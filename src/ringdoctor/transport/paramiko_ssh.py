@@ -189,7 +189,7 @@ def _kind_of(error: Exception) -> SshFailure:
     if isinstance(error, socket.gaierror):
         return SshFailure.UNKNOWN_NAME
     words = str(error).lower()
-    if isinstance(error.__context__ or error, TimeoutError) or SshFailure.TIMEOUT in words:
+    if isinstance(error.__context__ or error, TimeoutError) or "timeout" in words:
         return SshFailure.TIMEOUT
     if isinstance(error, EOFError | ConnectionResetError) or "protocol banner" in words:
         return SshFailure.TURNED_AWAY

@@ -40,11 +40,9 @@ def settings_for(target: str, options: SshOptions, port: str | None = None) -> H
         value = values.get(name, [default])[0]
         return default if value == "none" else value
 
-    hostname, user, port = (
-        one("hostname"),
-        one("user", getpass.getuser()),
-        port or one("port", "22"),
-    )
+    hostname = one("hostname")
+    user = one("user", getpass.getuser())
+    port = port or one("port", "22")
     tokens = {"h": hostname, "p": port, "r": user, "d": os.path.expanduser("~"), "%": "%"}
 
     def expand(text: str) -> str:
