@@ -1,5 +1,6 @@
 """Evidence on disk: one JSON document, which is only ever decoded into memory."""
 
+import codecs
 import json
 import re
 from pathlib import Path
@@ -54,6 +55,6 @@ def decode(content: bytes | bytearray, name: str) -> Evidence:
         )
     check_size(len(content), name)
     try:
-        return msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=_Bundle).evidence
+        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_Bundle).evidence
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{name} is a truncated or damaged bundle: {error}") from error

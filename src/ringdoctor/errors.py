@@ -43,7 +43,10 @@ def describe_bug(error: BaseException) -> str:
     import traceback
 
     frames = traceback.extract_tb(error.__traceback__)
-    places = [f"{f.filename.rpartition('/ringdoctor/')[2]}:{f.lineno}" for f in frames]
-    ours = [p for p, f in zip(places, frames, strict=True) if "/ringdoctor/" in f.filename]
+    ours = [
+        f"{frame.filename.rpartition('/ringdoctor/')[2]}:{frame.lineno}"
+        for frame in frames
+        if "/ringdoctor/" in frame.filename
+    ]
     where = f" at {ours[-1]}" if ours else ""
     return f"a bug in ringdoctor ({type(error).__name__}: {str(error)[:200]}{where})"

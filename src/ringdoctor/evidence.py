@@ -10,7 +10,7 @@ from ringdoctor.strenum import StrEnum
 
 # The host of captures that belong to the run, or to a file of unknown origin.
 NO_HOST = ""
-# The vital skip that says a job came while we were at work.
+# The vital skip that says that a job started during the run.
 JOB_STARTED = "job-started"
 # The sources under which a run keeps its own remarks.
 SKIP, VITAL_SKIP, NOTE = "skip", "vital-skip", "note"
@@ -26,8 +26,8 @@ class Failure(StrEnum):
     NODE_LOST = "lost"
 
 
-# Bundles of the first release say it only in these words, at the end of `error`.
-_RELEASED_WORDS = {
+# Bundles of the first release have no `failure`, only these words at the end of `error`.
+_OLD_ERRORS = {
     "it is not installed": Failure.NOT_INSTALLED,
     "it did not finish in time": Failure.TIMED_OUT,
     "it printed more than 8 MiB": Failure.FLOODED,
@@ -55,7 +55,7 @@ class Capture(Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         if self.status is None and self.failure is None:
-            said = (kind for words, kind in _RELEASED_WORDS.items() if self.error.endswith(words))
+            said = (kind for words, kind in _OLD_ERRORS.items() if self.error.endswith(words))
             force_setattr(self, "failure", next(said, None))
 
 

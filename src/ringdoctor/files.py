@@ -40,6 +40,7 @@ def opened(name: str) -> Iterator[BinaryIO]:
 
 
 def text_of(head: bytes, name: str) -> str:
+    """Only UTF-8 is read. Anything else is refused, with the command that would convert it."""
     for starts, cause, command in _CONVERTIBLE:
         if head.startswith(starts):
             raise InputError(f"{name} is {cause}: convert it with `{command} <FILE >NEW`")

@@ -13,7 +13,7 @@ from ringdoctor.text import clip, plain
 
 MAX_QUOTES = 8
 # A summary may begin with a host's name, which must keep its case.
-_STARTS_LOW = re.compile(r"^(?:ranks?|pid|the|a|every|nothing|what)(?= )")
+_WORD_TO_CAPITALISE = re.compile(r"^(?:ranks?|pid|the|a|every|nothing|what)(?= )")
 
 
 def finding(
@@ -35,15 +35,15 @@ def finding(
     hosts, ranks = list(hosts), list(ranks)
     if len(hosts) == len(ranks):
         # "Ranks 1 and 2 on a and b" must pair up.
-        hosts = [
-            host for _, host in sorted(zip(ranks, hosts, strict=True), key=lambda p: p[0] or 0)
-        ]
+        by_rank = sorted(zip(ranks, hosts, strict=True), key=lambda pair: pair[0] or 0)
+        hosts = [host for _, host in by_rank]
     culprits = {rank for rank in ranks if rank is not None}
+    one_line = " ".join(plain(summary).split())
     return Finding(
         kind.id,
         severity,
         confidence,
-        _STARTS_LOW.sub(lambda word: word[0].capitalize(), " ".join(plain(summary).split())),
+        _WORD_TO_CAPITALISE.sub(lambda word: word[0].capitalize(), one_line),
         hosts=tuple(dict.fromkeys(filter(None, hosts))),
         ranks=tuple(sorted(culprits)),
         victims=tuple(sorted({rank for rank in victims if rank is not None} - culprits)),
