@@ -32,6 +32,9 @@ ANSWER_BYTES = 4 << 20
 CHUNK_BYTES = 1 << 20
 LINE_BYTES = 8000
 KEPT_LINES = 400
+# Columns of /proc/net/tcp, and the state of a listener there.
+LOCAL_ADDRESS, STATE, INODE = 1, 3, 9
+TCP_LISTEN = "0A"
 
 PYTHON = r"(?:/.*/|\S*/)?[Pp]ython[\d.]*t?(?: -[bBEIOsSu]+)*"
 # The app's binary, a script of an environment, or the module. Not `vim exo`, nor `uv run exo`.
@@ -54,7 +57,8 @@ OF_A_RUNNER = re.compile(
 OF_MLX = re.compile(
     r"Runner stderr: .{0,200}?(?:\[(?:ring\]|jaccl\]|METAL\]|metal::)|Exception in thread).{0,300}"
 )
-BUSY_OR_NOT = ("runner ready", "runner running")
+# A serving runner goes back and forth between these, so only the last of a series is kept.
+SERVING_STATES = ("runner ready", "runner running")
 
 
 def read(path: str) -> str:
@@ -81,8 +85,8 @@ def exo_command(pid: int, is_mac: bool) -> re.Match[str] | None:
     found = None if is_helper else EXO.fullmatch(command.strip()[:2000])
     # Other programs have that name too. PyInstaller's builds keep their files in _internal.
     binary = found and found["binary"]
-    if binary and not (".app/Contents/" in binary or os.path.isdir(binary[:-3] + "_internal")):
-        return None
+    if binary and ".app/Contents/" not in binary:
+        return found if os.path.isdir(binary.removesuffix("exo") + "_internal") else None
     return found
 
 
@@ -96,7 +100,11 @@ def holds_alone(pid: int, port: int, is_mac: bool) -> bool:
                 holders.add(holder)
         return holders == {str(pid)}
     rows = [row.split() for row in (read("/proc/net/tcp") + read("/proc/net/tcp6")).splitlines()]
-    listeners = {f"socket:[{r[9]}]" for r in rows if r[3] == "0A" and r[1][-4:] == f"{port:04X}"}
+    listeners = {
+        f"socket:[{row[INODE]}]"
+        for row in rows
+        if row[STATE] == TCP_LISTEN and row[LOCAL_ADDRESS].endswith(f"{port:04X}")
+    }
     own = set()
     for path in glob.glob(f"/proc/{pid}/fd/*"):
         with suppress(OSError):
@@ -201,10 +209,9 @@ def ask_api(pid: int, options: str, is_mac: bool) -> dict[str, Any]:
 def commit_of(checkout: str) -> str:
     head = read(f"{checkout}/.git/HEAD").strip()
     if head.startswith("ref: "):
-        packed = re.search(
-            rf"(?m)^\w+ {re.escape(head[5:])}$", read(f"{checkout}/.git/packed-refs")
-        )
-        head = read(f"{checkout}/.git/{head[5:]}") or (packed[0] if packed else "")
+        ref = head.removeprefix("ref: ")
+        packed = re.search(rf"(?m)^\w+ {re.escape(ref)}$", read(f"{checkout}/.git/packed-refs"))
+        head = read(f"{checkout}/.git/{ref}") or (packed[0] if packed else "")
     return head[:9] if re.match("[0-9a-f]{40}", head) else ""
 
 
@@ -240,6 +247,7 @@ def records(path: str) -> Iterator[tuple[bytes, bytes, bytes]]:
 
 
 def sift(path: str, view: dict[str, Any]) -> list[str]:
+    """The log's useful lines. A refused placement and the namespace go into `view`."""
     # Apart, so that a flood of MLX's errors cannot push the placement out.
     ours: deque[tuple[int, str]] = deque(maxlen=KEPT_LINES)
     of_mlx: deque[tuple[int, str]] = deque(maxlen=KEPT_LINES)
@@ -259,13 +267,14 @@ def sift(path: str, view: dict[str, Any]) -> list[str]:
             with suppress(ValueError, OverflowError):
                 prompted = str(datetime.fromisoformat(stamp) - timedelta(seconds=2))
         elif text.startswith("Executing command: "):
-            placing = text.startswith(("PlaceInstance", "CreateInstance"), 19)
+            command = text.removeprefix("Executing command: ")
+            placing = command.startswith(("PlaceInstance", "CreateInstance"))
             view["refusal"] = None if placing else view.get("refusal")
         elif re.match(r"EXO_(?:LIBP2P|ZENOH)_NAMESPACE: ", text):
             # It is the key to the cluster's network.
             view["namespace"] = hashlib.sha256(text.encode()).hexdigest()[:4]
         elif kept := OF_A_RUNNER.match(text):
-            if text in BUSY_OR_NOT and ours and ours[-1][1].endswith(BUSY_OR_NOT):
+            if text in SERVING_STATES and ours and ours[-1][1].endswith(SERVING_STATES):
                 ours.pop()
             ours.append((number, f"[ {stamp} ] {kept[0]}"))
         elif kept := OF_MLX.match(text):

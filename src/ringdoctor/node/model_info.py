@@ -132,6 +132,7 @@ def blocks(spans: list[tuple[int, int]], sizes: list[int]) -> Iterator[tuple[int
 
 
 def header_of(file: BinaryIO, size: int) -> tuple[int, dict[str, Any]]:
+    """Where the tensors begin, and their list. A safetensors file starts with its length."""
     start = file.read(8)
     length = int.from_bytes(start, "little")
     if start == b"version ":
@@ -145,8 +146,8 @@ def header_of(file: BinaryIO, size: int) -> tuple[int, dict[str, Any]]:
     return 8 + length, header
 
 
-def weights(path: str, found: dict[str, Any]) -> None:
-    """Tensors count in the order of their names: two conversions may lay them out differently."""
+def describe_weights(path: str, found: dict[str, Any]) -> None:
+    """Tensors are hashed by name order, since two conversions may lay them out differently."""
     with opened(path) as file:
         size = found["size"] = os.fstat(file.fileno()).st_size
         base, header = header_of(file, size)
@@ -175,7 +176,7 @@ def weights(path: str, found: dict[str, Any]) -> None:
     found.update(digest=digest.hexdigest()[:16], sampled=sampled, layers=layers, names=names)
 
 
-def settings(path: str, found: dict[str, Any]) -> None:
+def describe_settings(path: str, found: dict[str, Any]) -> None:
     content = read(path)
     found["size"] = len(content)
     if path.endswith("config.json"):
@@ -195,10 +196,11 @@ def settings(path: str, found: dict[str, Any]) -> None:
 
 
 def examine(folder: str, files: list[dict[str, Any]]) -> None:
+    """Fills in each entry. An OSError's text, ours or the system's, becomes its `problem`."""
     for found in files:
         path, is_shard = os.path.join(folder, found["name"]), found["name"].endswith(".safetensors")
         try:
-            (weights if is_shard else settings)(path, found)
+            (describe_weights if is_shard else describe_settings)(path, found)
         except OSError as error:
             found["problem"] = error.strerror
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -318,7 +320,7 @@ def abilities(module: str, source: Callable[[str], str]) -> dict[str, bool | Non
 def main(_fingerprint: object, name: str, expands_home: bool) -> None:
     """A file's fingerprint would not do: it changes with the order of tensors and of keys."""
     signal.alarm(90)
-    # It would walk every header again and again, and free nothing.
+    # The collector would walk every header again and again, and free nothing.
     gc.disable()
     found = locate(os.path.expanduser(name) if expands_home else name)
     if found["exists"]:

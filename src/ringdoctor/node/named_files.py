@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-MOST_FILES = 200
-MOST_FOLDERS = 200
+MAX_FILES = 200
+MAX_FOLDERS = 200
 
 
 def files_in(folder: str) -> Iterator[str]:
     """In one order on every node, and without what Finder and Python leave lying about."""
-    for parent, folders, names in islice(os.walk(folder), MOST_FOLDERS):
+    for parent, folders, names in islice(os.walk(folder), MAX_FOLDERS):
         folders[:] = sorted(n for n in folders if not n.startswith((".", "__pycache__")))
         for name in sorted(name for name in names if not name.startswith(".")):
             yield os.path.relpath(os.path.join(parent, name), folder)
@@ -29,10 +29,10 @@ def describe(fingerprint: Callable[[str], Any], path: str, members: list[str]) -
     """A path that is a file has one, under the name ""."""
     names = [""]
     if os.path.isdir(path):
-        names = members or list(islice(files_in(path), MOST_FILES + 1))
+        names = members or list(islice(files_in(path), MAX_FILES + 1))
     found: dict[str, Any] = {"files": {}, "unreadable": [], "rows": {}}
-    found["partial"] = len(names) > MOST_FILES
-    for name in names[:MOST_FILES]:
+    found["partial"] = len(names) > MAX_FILES
+    for name in names[:MAX_FILES]:
         shown = os.fsencode(name).decode(errors="replace")
         file = os.path.join(path, name) if name else path
         try:

@@ -23,19 +23,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-MOST_FILES = 300
-MOST_SOURCE_BYTES = 2 << 20
+MAX_FILES = 300
+MAX_SOURCE_BYTES = 2 << 20
 NOT_THE_USERS = re.compile(
     rf"{re.escape(os.path.dirname(os.__file__))}/|.*/(?:site|dist)-packages/"
 )
 # Code that does this may find what we cannot.
-BENDS_IMPORTS = re.compile(rb"sys\.(?:path|modules|meta_path)\b|addsitedir")
+CHANGES_IMPORTS = re.compile(rb"sys\.(?:path|modules|meta_path)\b|addsitedir")
 
 
 def read(path: str) -> bytes:
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            return file.read(MOST_SOURCE_BYTES + 1)
+            return file.read(MAX_SOURCE_BYTES + 1)
     return b""
 
 
@@ -100,7 +100,8 @@ class Walk:
         top, *inner = name.split(".")
         found = self._places_of(top)
         if found is None:
-            self.missing.update([top] if certain else [])
+            if certain:
+                self.missing.add(top)
             return ""
         if owner := self.owner(top):
             self.imports[top] = owner
@@ -126,17 +127,18 @@ class Walk:
         return bool(inner and stems) and not any(os.path.exists(s + e) for s in stems for e in ends)
 
     def file(self, path: str, package: str, certain: bool, is_installed: bool) -> None:
-        if self._read.get(path) in (True, certain) or len(self._read) >= MOST_FILES:
+        if self._read.get(path) in (True, certain) or len(self._read) >= MAX_FILES:
             return
         self._read[path] = certain
         if not is_installed:
             self.loose[os.path.join(*package.split("."), os.path.basename(path))] = path
         source = read(path)
-        self.bends_imports |= not is_installed and BENDS_IMPORTS.search(source) is not None
+        self.bends_imports |= not is_installed and CHANGES_IMPORTS.search(source) is not None
         try:
-            tree = ast.parse(source if len(source) <= MOST_SOURCE_BYTES else b"")
+            tree = ast.parse(source if len(source) <= MAX_SOURCE_BYTES else b"")
         except (SyntaxError, ValueError) as error:
-            self.unparsable += [f"{path}:{getattr(error, 'lineno', 0) or 1}"] * certain
+            if certain:
+                self.unparsable.append(f"{path}:{getattr(error, 'lineno', 0) or 1}")
             return
         # What a library imports later on is mostly optional.
         later = () if is_installed else ast.walk(tree)
@@ -176,20 +178,22 @@ def code_digest(top: str) -> str:
 def main(fingerprint: Callable[[str], Any], script: str, module: str, installed: bool) -> None:
     signal.alarm(60)
     warnings.simplefilter("ignore")
-    sys.setrecursionlimit(10 * MOST_FILES + 1000)
+    sys.setrecursionlimit(10 * MAX_FILES + 1000)
     walk, files = Walk(module), {}
     first_line = read(script).partition(b"\n")[0]
     is_shell_script = first_line.startswith(b"#!") and b"python" not in first_line
     if script.endswith(".py") or (script and not is_shell_script):
         sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
-        walk.file(script, "", True, False)
+        walk.file(script, "", certain=True, is_installed=False)
     elif script:
         walk.loose[os.path.basename(script)] = script
     elif module:
-        sys.path[:0] = [] if installed else [os.getcwd()]
-        if walk.module(module, True).endswith("/__init__.py") and not installed:
-            walk.module(f"{module}.__main__", True)
-        walk.missing.update([module] if not installed and walk.lacks(module) else [])
+        if not installed:
+            sys.path.insert(0, os.getcwd())
+        if walk.module(module, certain=True).endswith("/__init__.py") and not installed:
+            walk.module(f"{module}.__main__", certain=True)
+        if not installed and walk.lacks(module):
+            walk.missing.add(module)
     for name, path in walk.loose.items():
         with suppress(OSError):
             files[os.fsencode(name).decode(errors="replace")] = fingerprint(path)

@@ -76,7 +76,7 @@ class Buffer:
 
     def enter(self, slot: bytes) -> None:
         self._map[self._at : self._at + len(slot)] = slot
-        self._counters[STEPS] = self._steps = self._steps + 1 | 1
+        self._counters[STEPS] = self._steps = (self._steps + 1) | 1
 
     def leave(self) -> None:
         self._counters[STEPS] = self._steps = (self._steps | 1) + 1

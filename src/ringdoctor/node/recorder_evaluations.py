@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     # A channel, how many collectives run on it, and the rest of the line.
     Lines = list[tuple[str, int, bytes]]
 
-# What a line says of its calls: seen to run, assumed to, built and not run, or no longer so.
+# What a line says of its calls. `Known`, in parse/trace.py, has the same values and explains them.
 SEEN, ASSUMED, LOOSE, TIED = range(4)
 # Processor time for reading graphs: for all of them, and then for those of a new kind.
 EVERY_GRAPH_S = 0.1
 NEW_GRAPHS_S, NEW_GRAPHS_SHARE = 2.0, 0.005
 READS_TO_ASSUME = 2
+# Evaluations in a row that build no call are of different kinds, up to this many.
 TOLD_APART = 8
 KINDS_KEPT = 4096
 CALLS_IN_A_LINE = 2048
@@ -73,7 +74,7 @@ class Evaluations:
             self._since_calls = 0
         else:
             # A helper's one line may evaluate first what was left over, and then something else.
-            self._since_calls += self._since_calls < TOLD_APART
+            self._since_calls = min(self._since_calls + 1, TOLD_APART)
             kind = (at, self._last_kind, self._since_calls)
         outcome = self._outcomes.get(kind)
         # A replay of a compiled function builds nothing, so nothing can be assumed from the calls.

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-# With where each takes its peer, by position and by name.
+# Each with the position and the name of its peer argument. Position 0 means that it has none.
 COLLECTIVES = {
     **dict.fromkeys(("all_sum", "all_max", "all_min", "all_gather", "sum_scatter"), (0, "")),
-    **{"send": (1, "dst"), "recv": (2, "src"), "recv_like": (1, "src")},
+    "send": (1, "dst"),
+    "recv": (2, "src"),
+    "recv_like": (1, "src"),
 }
 # np.array and mx.save evaluate too, but from C, where nothing can be wrapped.
 METHODS = ("item", "tolist", "__bool__", "__float__", "__int__", "__repr__", "__format__")
@@ -115,7 +117,7 @@ class Recorder:
         self.last, self.held_bytes, self._memory_before = None, 0, None
 
     def go_blind(self, why: str) -> None:
-        """What it builds and where it waits are still recorded."""
+        """Stop following evaluations. What it builds and where it waits are still recorded."""
         if self.evaluations:
             self.evaluations = None
             self.buffer.put("blind", why)

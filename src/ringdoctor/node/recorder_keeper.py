@@ -53,13 +53,16 @@ class Followed:
         rows = [line.partition(b" ") for line in lines]
         order = [kinds.setdefault(rest, len(kinds)) for _, _, rest in rows]
         answered, self._answers = 0 <= self._answers < view.answers, -1
-        state = ("evaluating" if progress[0] % 2 else "in Python") if is_alive else "gone"
+        is_evaluating = progress[0] % 2 == 1
+        state = ("evaluating" if is_evaluating else "in Python") if is_alive else "gone"
         state, _, why = (ending or state).partition(": ")
-        trace = [rank, run, pid, size, state, round(time.monotonic() - self._moved_s, 1)]
-        at, line = progress[0] % 2 and view.slot("at"), answered and view.slot("line")
-        trace += [at or "", line or ""]
+        still_s = round(time.monotonic() - self._moved_s, 1)
+        at = (view.slot("at") or "") if is_evaluating else ""
+        python_line = (view.slot("line") or "") if answered else ""
+        blind = why or view.slot("blind") or ""
         return {
-            "trace": [*trace, why or view.slot("blind") or "", view.recent()],
+            # The fields of `Trace`, in parse/trace.py, in their order.
+            "trace": [rank, run, pid, size, state, still_s, at, python_line, blind, view.recent()],
             "kinds": [json.loads(rest) for rest in kinds],
             "order": order,
             "positions": [int(position) for position, _, _ in rows],

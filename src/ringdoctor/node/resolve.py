@@ -32,7 +32,7 @@ ENTRY_POINT = re.compile(
 # ELF and Mach-O.
 BINARIES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 HEAD_BYTES = 2048
-MOST_WRAPPERS = 8
+MAX_WRAPPERS = 8
 
 
 class Resolver:
@@ -47,7 +47,7 @@ class Resolver:
         self.found: dict[str, Any] = {"directory": directory, "env": self._changes}
 
     def follow(self, is_python: bool) -> dict[str, Any]:
-        for _ in range(MOST_WRAPPERS):
+        for _ in range(MAX_WRAPPERS):
             program = self._locate(self._words[0])
             if not program:
                 break
@@ -71,13 +71,15 @@ class Resolver:
         return os.path.join(self._directory, re.sub(r"^(?:\./+)+", "", path))
 
     def _fail(self, problem: str, subject: str) -> str:
+        """Records why it cannot start, and gives the empty path that stands for none."""
         self.found.update(problem=problem, subject=subject)
         return ""
 
     def _locate(self, name: str) -> str:
-        places = (
-            [""] if "/" in name else self._variable("PATH").split(":") + [""] * self._search_here
-        )
+        # An empty place is the working directory.
+        places = [""] if "/" in name else self._variable("PATH").split(":")
+        if self._search_here and "/" not in name:
+            places.append("")
         paths = [self._here(os.path.join(place, name)) for place in places]
         files = [path for path in paths if os.path.isfile(path)]
         for path in files:
