@@ -105,12 +105,10 @@ def _weighed(
         # Two frames on one line read as another stack. Only a completed name is a gain.
         gained -= known(_joined(rows, dict.fromkeys(cuts, " "), near))
     helps = bool(gained) or (reading.signs > 0 and _explains_errors(before, after))
-    if lost:
-        # A vague message may give way to a precise one.
-        is_better = helps and not _spoils(before, after)
-    else:
-        is_better = helps or reading.is_evident
-    return (len(known(after)), cuts) if is_better else None
+    # Something may be lost for a gain: a vague message may give way to a precise one.
+    if lost and (not helps or _spoils(before, after)):
+        return None
+    return (len(known(after)), cuts) if helps or reading.is_evident else None
 
 
 def _checked(rows: list[str], cuts: Cuts) -> Cuts:
