@@ -54,3 +54,16 @@ def test_a_bad_destination_is_named(name, cause, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(InputError, match=cause):
         write_whole(tmp_path / name, b"new", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("umask", "private", "mode"), [(0o022, False, 0o644), (0o077, False, 0o600), (0, True, 0o600)]
+)
+def test_a_written_file_is_no_more_open_than_the_umask_allows(tmp_path, umask, private, mode):
+    before = os.umask(umask)
+    try:
+        write_whole(tmp_path / "report.md", b"text", overwrite=False, private=private)
+    finally:
+        os.umask(before)
+
+    assert (tmp_path / "report.md").stat().st_mode & 0o777 == mode

@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,16 +68,16 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
 def write_whole(path: Path, content: bytes, *, overwrite: bool, private: bool = False) -> None:
     check_writable(path, overwrite=overwrite)
     path = Path(os.path.realpath(path))
-    unfinished: list[str | Path] = []
+    unfinished: list[Path] = []
     try:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".ringdoctor-")
+        draft = path.with_name(f".ringdoctor-{os.urandom(8).hex()}")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(draft, flags, 0o600 if private else 0o644)
         unfinished.append(draft)
         with open(descriptor, "wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(descriptor)
-        if not private:
-            os.chmod(draft, 0o644)
         if not overwrite:
             # Claims the name, in case another run took it since the check above.
             path.touch(exist_ok=False)

@@ -163,6 +163,15 @@ def test_a_signal_ends_the_command_and_sets_the_status(start, number):
     assert finish(process).status == 128 + number
 
 
+def test_a_signal_after_an_alarm_and_the_commands_end_keeps_status_1(start):
+    hook = "echo alarm; sleep 3"
+    process = start([*WATCH, "--on-hang", hook, "--", *python("sys.exit('it broke')")])
+    assert "alarm\n" in process.stderr
+    process.send_signal(signal.SIGINT)
+
+    assert process.wait(60) == 1
+
+
 def test_a_failure_after_a_survived_signal_is_reported(start):
     job = python(
         "signal.signal(signal.SIGHUP, lambda *_: (time.sleep(6), sys.exit('it broke')))\n"

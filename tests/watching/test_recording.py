@@ -14,10 +14,10 @@ ONE_OF_TWO = SimpleNamespace(traces={0: traces.job([], [])[0]})
 
 @pytest.mark.parametrize("jobs", [[], [ONE_OF_TWO]])
 def test_the_recorder_is_blamed_only_once_the_group_has_formed(jobs):
-    (sure,) = missing_traces(jobs, formed_s=4, quiet_s=4)
-    (unsure,) = missing_traces(jobs, formed_s=0, quiet_s=600)
+    (sure,) = missing_traces(jobs, stood_s=4, quiet_s=4)
+    (unsure,) = missing_traces(jobs, stood_s=0, quiet_s=600)
 
-    assert list(missing_traces(jobs, formed_s=0, quiet_s=60)) == []
+    assert list(missing_traces(jobs, stood_s=0, quiet_s=60)) == []
     assert "-I, -E, -S" in sure and "not joined" not in sure
     assert "not joined" in unsure
 

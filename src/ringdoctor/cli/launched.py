@@ -144,9 +144,9 @@ def refuse_contradictions(
         ) and set(given.envs) <= set(job.cluster.envs)
     if where.hosts is not None:
         _same_hosts("--hosts", cluster_of_hosts(where.hosts, LaunchFlags()), job.cluster)
-    for name in (name for name, is_same in agrees.items() if not is_same):
+    if differing := [name for name, is_same in agrees.items() if not is_same]:
         raise InputError(
-            f"{name} says something else than the mlx.launch command. Give it only to "
+            f"{differing[0]} says something else than the mlx.launch command. Give it only to "
             "mlx.launch: everything is taken from there"
         )
 

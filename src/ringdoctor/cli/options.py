@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
@@ -15,7 +16,7 @@ _LONGEST_S = 7 * 24 * 3600
 
 
 def _finite(value: float | None) -> float | None:
-    if value != value:
+    if value is not None and math.isnan(value):
         raise typer.BadParameter("it is not a number")
     return value
 

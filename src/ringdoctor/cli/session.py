@@ -90,12 +90,10 @@ class Session:
     def _keep_arguments(self, hostfile: Path | None, hosts: str | None, flags: LaunchFlags) -> None:
         arguments = [str(hostfile)] if hostfile else ["--hosts", hosts] if hosts else []
         arguments += ["--backend", flags.backend] if flags.backend else []
-        arguments += ["--starting-port", str(flags.starting_port)] * (
-            flags.starting_port != DEFAULT_PORT
-        )
-        arguments += ["--connections-per-ip", str(flags.connections_per_ip)] * (
-            flags.connections_per_ip > 1
-        )
+        if flags.starting_port != DEFAULT_PORT:
+            arguments += ["--starting-port", str(flags.starting_port)]
+        if flags.connections_per_ip > 1:
+            arguments += ["--connections-per-ip", str(flags.connections_per_ip)]
         arguments += ["--python", self._access.python] if self._access.python else []
         arguments += ["-F", str(self._access.ssh_config)] if self._access.ssh_config else []
         self.evidence.cluster_arguments = tuple(arguments)

@@ -53,6 +53,7 @@ _MEASURE = Plan(Purpose.MEASURE, 5.0, ALL_SUM_SIZES, box_s=0.025, fence=_FENCE, 
 _REMEASURE = Plan(Purpose.REMEASURE, 5.0, ALL_SUM_SIZES, box_s=0.1)
 _NARROW = Plan(Purpose.NARROW, 2.0, ALL_SUM_SIZES[:3], box_s=0.02, fence=_FENCE)
 _MAX_NARROWED_HOPS = 16
+_MORE_THAN_LOOKING = (DIAL, PROBE_RUN, GPU_TEST)
 
 
 @with_groups
@@ -115,7 +116,7 @@ def command(
         observer = Observer(fleet, session.progress.say)
         facts = survey(observer, cluster, start)
         survey_mpi(observer)
-        careful = not force and _active_checks(observer)
+        careful = not force and any(source in observer.wanted for source in _MORE_THAN_LOOKING)
         with observer.lookout.watching(facts.fabrics) if careful else nullcontext():
             occupied = occupants(observer, facts)
             if _try_nodes(observer, facts, occupied, force=force, no_probe=no_probe):
@@ -129,14 +130,9 @@ def command(
 
 def _groups(only: list[str]) -> tuple[str, ...]:
     names = tuple(name.strip().lower() for given in only for name in given.split(","))
-    for name in set(names) - set(GROUPS):
-        raise InputError(f"--only {name}: the checks are {', '.join(GROUPS)}")
+    if unknown := [name for name in names if name not in GROUPS]:
+        raise InputError(f"--only {unknown[0]}: the checks are {', '.join(GROUPS)}")
     return names
-
-
-def _active_checks(observer: Observer) -> list[str]:
-    """Those of the chosen checks that do more than look."""
-    return [source.topic for source in (DIAL, PROBE_RUN, GPU_TEST) if source in observer.wanted]
 
 
 def _try_nodes(
@@ -149,7 +145,7 @@ def _try_nodes(
         try_gpus(observer, beside_jobs=force, barred=barred)
     if barred:
         reason = f"{occupied}, so nothing that could disturb it was tried (--force overrides)"
-        for name in _active_checks(observer)[:2]:
+        for name in (source.topic for source in (DIAL, PROBE_RUN) if source in wanted):
             # Other checks share these steps, and still have most of their answer.
             evidence.skip(name, reason, vital=evidence.wants(name))
     try_paths(observer, facts, dial=not barred and DIAL in wanted)

@@ -22,7 +22,7 @@ from ringdoctor.facts.links import OK, Link, find_link
 from ringdoctor.facts.nodes import NodeFacts
 from ringdoctor.facts.ownership import find_own, with_peers
 from ringdoctor.facts.probes import Probe, find_probes
-from ringdoctor.facts.ranks import Rank
+from ringdoctor.facts.ranks import AGE_ROUNDING_S, Rank
 from ringdoctor.facts.sides import socket_key
 from ringdoctor.facts.texts import Text, cluster_of_ring_file, file_text
 from ringdoctor.facts.traces import RecordedJob, find_recorded_jobs
@@ -162,8 +162,8 @@ class Facts:
         settings = self.context.settings
         if settings.started_s is None or settings.by_identity:
             return ranks
-        # Older ranks are another job's. ps gives ages in whole seconds.
-        return [rank for rank in ranks if rank.started_s > settings.started_s - 1.5]
+        # Older ranks are another job's.
+        return [rank for rank in ranks if rank.started_s > settings.started_s - AGE_ROUNDING_S]
 
     @cached_property
     def context(self) -> ClusterContext:

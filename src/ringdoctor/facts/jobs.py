@@ -188,7 +188,7 @@ class Job(Members):
             age_s = min(rank.process.age_s for rank in self.live)
             unseen = self.seen_s >= STALL_PROOF_S and self.context.settings.calm_s is None
             latecomers = not self.backend.has_socket_ring and self.yet_to_join
-            return self.seen_s + age_s * (unseen and not latecomers)
+            return self.seen_s + (age_s if unseen and not latecomers else 0.0)
         polled = [t.runnable_s or math.inf for rank in self.live for t in rank.polling_threads]
         return min(self.quiet_s or 0.0, max(polled, default=math.inf), self._since_calm_s)
 

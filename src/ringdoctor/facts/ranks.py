@@ -24,6 +24,8 @@ PEER = "peer"
 # A healthy rank passes through a fence all the time; a wedged one never leaves it.
 _CONSTANT_SHARE = 0.95
 _RECENT_S = 2.0
+# ps gives ages in whole seconds.
+AGE_ROUNDING_S = 1.5
 
 
 class Activity(str, Enum):
@@ -119,8 +121,8 @@ class Rank:
 
     def entry(self, number: int | None) -> tuple[Endpoint, ...]:
         """What this rank's hostfile lists for a rank."""
-        known = self.ring and number is not None and number < len(self.ring)
-        return self.ring[number] if self.ring and number is not None and known else ()
+        ring = self.ring or ()
+        return ring[number] if number is not None and number < len(ring) else ()
 
     def side_of(self, socket: Socket) -> str | None:
         if self._meets(socket):
@@ -187,7 +189,7 @@ class Rank:
 
     @cached_property
     def progress(self) -> list[Progress]:
-        """Likewise. One long transfer wakes no thread."""
+        """For each interval. Off the ring a transfer counts too: a long one wakes no thread."""
         if self.backend.has_socket_ring:
             return [Progress.YES if moved else Progress.NO for moved in self.transfers]
         return [
@@ -214,7 +216,7 @@ class Rank:
 
     @property
     def silent_since(self) -> int:
-        """Likewise, but a wake-up that may have been a timer's counts as well."""
+        """As `frozen_since`, but a wake-up that may have been a timer's counts as well."""
         unclear = (n for n, progress in enumerate(self.progress, 1) if progress is Progress.MAYBE)
         return max([self.frozen_since, *unclear])
 

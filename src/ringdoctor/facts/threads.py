@@ -17,6 +17,7 @@ _SLEEPS_PER_PAUSE = 3
 _CPU_S_PER_PAUSE = 0.025
 # Of a core. A progress bar or an idle web server takes far less.
 _WORKING_SHARE = 0.02
+_HEAVY_SHARE = 0.25
 _SPINNING_SHARE = 0.8
 _STARVED_SHARE = 0.1
 # A new Python thread may wait this often for the interpreter's lock.
@@ -106,19 +107,22 @@ class Interval:
             c
             for c in self.changes
             # On an overloaded node a spinning thread gets little CPU, but it stays runnable.
-            if (c.before.state in "RD" and c.now.state in "RD") or c.cpu_s > self.span_s / 4
+            if (c.before.state in "RD" and c.now.state in "RD") or self._is_heavy(c)
         ]
 
     @property
     def uses_a_core(self) -> bool:
-        return any(change.cpu_s > self.span_s / 4 for change in self.changes)
+        return any(map(self._is_heavy, self.changes))
+
+    def _is_heavy(self, change: Change) -> bool:
+        return change.cpu_s > _HEAVY_SHARE * self.span_s
 
     @property
     def is_busy(self) -> bool:
         """Python's thread and MLX's take turns, so on a loaded node neither may stand out."""
         if self.counts_sleeps:
             # Their turns would be progress. A timer that waits for a core is not busy.
-            return any(c.cpu_s > self.span_s / 4 or not c.sleeps for c in self.running)
+            return any(self._is_heavy(c) or not c.sleeps for c in self.running)
         at_first = any(change.before.state == "R" for change in self.changes)
         return bool(self.running) or (at_first and any(c.now.state == "R" for c in self.changes))
 

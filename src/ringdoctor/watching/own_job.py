@@ -62,14 +62,14 @@ class OwnJob:
         jobs = [job for job in still if has_failed(job, examined, stall_seconds)] or still
         ranks = [rank for job in jobs for rank in job.live]
         # The report and the hook have taken time, in which it may have gone on.
-        moving = {(r.host, r.process.pid) for j in self.poll().jobs if j.moved for r in j.live}
+        moving = {r.key for j in self.poll().jobs if j.moved for r in j.live}
         # A script may have run other jobs before, and then a fatal line may be theirs.
         is_first = self._ties.count <= sum(len(job.ranks) for job in jobs)
         return Hang(
             cause,
             min((job.stall_s for job in jobs), default=0.0),
             is_ours=all(rank.key in examined.ranks_with_ours for rank in ranks),
-            moved=not ranks or any((rank.host, rank.process.pid) in moving for rank in ranks),
+            moved=not ranks or any(rank.key in moving for rank in ranks),
             fast_synch=any(rank.fast_synch for job in examined.jobs for rank in job.live),
             # One that was never seen may only be slow to start.
             lost_a_rank=any(job.gone and len(job.live) < len(job.ranks) for job in jobs),
@@ -81,7 +81,7 @@ class OwnJob:
         idle = self.is_known and not any(job.live for job in facts.jobs)
         ranks = [r for job in facts.all_jobs if idle and job.is_distributed for r in job.live]
         before = self._strangers
-        self._strangers = {(r.host, r.process.pid) for r in ranks if self._ties.is_new(r)}
+        self._strangers = {r.key for r in ranks if self._ties.is_new(r)}
         # At first sight the proof may still be on its way.
         if not self._told and before & self._strangers:
             self._told = True

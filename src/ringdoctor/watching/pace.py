@@ -41,7 +41,7 @@ class Pace:
         if len(self._usual) >= _LASTING:
             self.ratio = rate / median(self._usual)
             is_low = self.ratio < (_RECOVERED if self.has_fallen else _FALLEN)
-            self._low_stretches = (self._low_stretches + 1) * is_low
+            self._low_stretches = self._low_stretches + 1 if is_low else 0
             self.has_fallen = self._low_stretches >= _LASTING
         # A pace that lasts becomes the usual one, as after a long prompt.
         if self.has_fallen or not self._low_stretches:

@@ -182,9 +182,9 @@ def _has_formed(job: Job) -> bool:
     return job.size > 1 and joined and not (job.absent or job.is_joining)
 
 
-def missing_traces(jobs: Iterable[TraceWindow], formed_s: float, quiet_s: float) -> Iterator[str]:
+def missing_traces(jobs: Iterable[TraceWindow], stood_s: float, quiet_s: float) -> Iterator[str]:
     """By how long the group has stood, and how long ago the last trace began."""
-    is_sure = formed_s >= _JOIN_SPREAD_S
+    is_sure = stood_s >= _JOIN_SPREAD_S
     if not is_sure and quiet_s < _LONG_START_S:
         return
     why = NOT_LOADED if is_sure else f"it has not joined a group yet, or {NOT_LOADED}"

@@ -11,7 +11,7 @@ from ringdoctor.environment import PLACEMENT, RANK_VARIABLES
 from ringdoctor.evidence import Capture
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.ownership import ownership_capture
-from ringdoctor.facts.ranks import Rank
+from ringdoctor.facts.ranks import AGE_ROUNDING_S, Rank
 from ringdoctor.parse.processes import Process
 from ringdoctor.remote.family import Client, Family, Relatives
 from ringdoctor.remote.fleet import Fleet
@@ -19,8 +19,7 @@ from ringdoctor.remote.logins import Connection, read_logins
 from ringdoctor.remote.node import Node, clock_s
 from ringdoctor.transport.local import is_this_machine
 
-# ps gives ages in whole seconds, and its answer is stamped late.
-_AGE_ROUNDING_S = 1.5
+# The answer of ps is stamped late.
 _AGE_ERROR_S = 10.0
 # What make_launch_script writes, in mlx/_distributed_utils/launch.py.
 _RING_IN_SCRIPT = re.compile(r"echo '([^']*)' >\$\w+; export MLX_HOSTFILE=")
@@ -31,7 +30,7 @@ _OF_ONE_LAUNCH = ("MLX_HOSTFILE", "MLX_IBV_DEVICES")
 
 
 @dataclass(frozen=True)
-class Start:
+class SshStart:
     """The rank that an ssh command line starts."""
 
     client: Client
@@ -46,7 +45,7 @@ class Start:
         return self.may_be(rank.process, host) and self.ring in (None, rank.ring)
 
 
-def starts_of(clients: Sequence[Client]) -> list[Start]:
+def starts_of(clients: Sequence[Client]) -> list[SshStart]:
     """Of those that name both a rank and its group."""
     starts = []
     for client in clients:
@@ -54,7 +53,7 @@ def starts_of(clients: Sequence[Client]) -> list[Start]:
         settings, listed = dict(_SETTING.findall(line)), _RING_IN_SCRIPT.search(line)
         ring = ring_of(listed[1]) if listed else None
         if settings.keys() & _RANK_NAMES and (ring or settings.keys() - _RANK_NAMES):
-            starts.append(Start(client, settings, ring))
+            starts.append(SshStart(client, settings, ring))
     return starts
 
 
@@ -112,7 +111,7 @@ class Ties:
         self.reaches_out = False
         self._fleet = fleet
         self._family = Family(pid)
-        self._earliest_s = started_s - _AGE_ROUNDING_S
+        self._earliest_s = started_s - AGE_ROUNDING_S
         # By host, when each began, by its pid and identity.
         self._tied: dict[str, dict[tuple[int, str], float]] = {}
 
