@@ -10,7 +10,7 @@ from bench.measure import Row, cpu_s, paired, peak_mb, status_mb, timed
 from tests.lab import faults
 from tests.lab.cluster import Lab, wait_until
 from tests.lab.installed import CONTROLLER_BIN, mlx_environment
-from tests.lab.jobs import start_job
+from tests.lab.jobs import Job, start_job
 from tests.lab.probes import own_process
 
 _PLAIN_JOB = Path(__file__).with_name("plain_all_sum.py")
@@ -63,18 +63,17 @@ def _check_beside_launch(lab: Lab) -> Row:
 def hung_ranks() -> Iterator[Row]:
     for nodes in _SIZES:
         with Lab(nodes, default_kex=True) as lab:
-            yield _diagnose_beside_py_spy(lab)
+            job = start_job(lab)
+            faults.straggle(job, 1)
+            time.sleep(31)
+            for options in ([], ["-v"]):
+                yield _diagnose_beside_py_spy(lab, job, options)
 
 
-def _diagnose_beside_py_spy(lab: Lab) -> Row:
-    job = start_job(lab)
-    faults.straggle(job, 1)
-    time.sleep(31)
-
+def _diagnose_beside_py_spy(lab: Lab, job: Job, options: list[str]) -> Row:
     def diagnose() -> None:
-        result = lab.doctor("diagnose", "--hostfile", job.hostfile)
-        assert result.lead["ranks"] == [1] and "workload.py:" in result.lead["summary"]
-        assert sum(len(group["ranks"]) for group in result.report["stacks"]) == len(lab.hosts)
+        result = lab.doctor("diagnose", "--hostfile", job.hostfile, *options, json=False)
+        assert result.status == 1 and re.search(r"(?s)rank 1 on node1.*workload.py:", result.stdout)
 
     def py_spy() -> None:
         for rank, host in enumerate(lab.hosts):
@@ -83,7 +82,7 @@ def _diagnose_beside_py_spy(lab: Lab) -> Row:
 
     ours, theirs = paired(lambda: timed(diagnose), lambda: timed(py_spy), 7)
     return Row(
-        f"`diagnose`, {len(lab.hosts)} hung ranks",
+        f"`{' '.join(['diagnose', *options])}`, {len(lab.hosts)} hung ranks",
         f"{ours:.2f} s",
         f"`ssh py-spy dump --native`, node by node: {theirs:.2f} s",
         f"{ours / theirs:.2f}",

@@ -75,8 +75,16 @@ def _examine(
     *,
     follow_exo: bool,
 ) -> None:
+    output = session.delivery.options
+    shows_stacks = output.verbose or output.json or output.save or output.report
     with session.fleet(cluster, follow_exo=follow_exo) as fleet:
-        observer = Observer(fleet, session.progress.say, logs, finds_late_ranks=not settings.pids)
+        observer = Observer(
+            fleet,
+            session.progress.say,
+            logs,
+            finds_late_ranks=not settings.pids,
+            spares_victims=not shows_stacks,
+        )
         observer.say(f"Reaching {counted(len(fleet.hosts), 'node')}")
         fleet.connect(lambda node: observer.look_around(node, settings.pids.get(node.host, ())))
         observer.examine(settings)

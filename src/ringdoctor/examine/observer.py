@@ -49,9 +49,18 @@ class Observer:
     """Knows which processes each node has, and takes readings of all of them together."""
 
     def __init__(
-        self, fleet: Fleet, say: Say, logs: Sequence[str] = (), *, finds_late_ranks: bool = False
+        self,
+        fleet: Fleet,
+        say: Say,
+        logs: Sequence[str] = (),
+        *,
+        finds_late_ranks: bool = False,
+        spares_victims: bool = False,
     ) -> None:
-        """With `finds_late_ranks`, processes are listed again while a rank has never been seen."""
+        """With `finds_late_ranks`, processes are listed again while a rank has never been seen.
+
+        With `spares_victims`, a rank is not paused for a stack that could not change the verdict.
+        """
         self.fleet = fleet
         self.say = say
         self.lookout = Lookout(fleet)
@@ -60,6 +69,7 @@ class Observer:
         # How much the job has printed, other than to `logs`.
         self.other_output: Callable[[], int] = int
         self._logs = logs
+        self._spares_victims = spares_victims
         # Once each, since a node whose processes keep changing would never be read for long.
         self._may_relist = set(fleet.hosts) if finds_late_ranks else set()
         self._pauses: dict[str, Counter[int]] = defaultdict(Counter)
@@ -214,7 +224,10 @@ class Observer:
     def _look_closer(self, facts: Facts, stuck: Sequence[Job], settings: DiagnoseSettings) -> None:
         pausing = {job: policy.may_pause(job, facts, settings.stall_seconds) for job in stuck}
         on_host: dict[str, list[tuple[Job, Rank]]] = defaultdict(list)
+        spared: set[Rank] = set()
         for job in stuck:
+            if self._spares_victims:
+                spared.update(policy.plain_victims(job, facts, settings.stall_seconds))
             for rank in job.ranks:
                 on_host[rank.host].append((job, rank))
 
@@ -225,17 +238,19 @@ class Observer:
             here = on_host[node.host]
             asked = [a for _, rank in here for a in ranks.ask_stderr(node, rank.process)]
             asked += ranks.ask_exo_log(node, self.listed.get(node.host, ()))
-            asked += [
-                *ranks.ask_crash_reports(node, crashed_within_s),
-                *self.ask_wanted(node, When.EACH_LOOK),
-                *node.ask(INTERFACES),
-            ]
+            if not here or any(rank not in spared for _, rank in here):
+                asked += [*ranks.ask_crash_reports(node, crashed_within_s), *node.ask(INTERFACES)]
+            asked += self.ask_wanted(node, When.EACH_LOOK)
             asked += [ask_nccl_status(node, own) for job in stuck if (own := _answering(job, node))]
             if any(job.backend.uses_rdma for job, _ in here):
                 asked += node.ask(RDMA_PORTS)
             if any(end.socket.send_queue for _, rank in here for end in rank.ends):
                 asked += node.ask(SOCKET_WINDOWS)
-            sampled = [_sampled(job, rank, pausing[job]) for job, rank in here if rank.alive]
+            sampled = [
+                _sampled(job, rank, pausing[job] and rank not in spared)
+                for job, rank in here
+                if rank.alive
+            ]
             sample_ranks(node, sampled)
             paused = (rank for rank in sampled if rank.may_pause or node.always_samples)
             self._pauses[node.host].update(rank.process.pid for rank in paused)

@@ -4,11 +4,12 @@ import math
 
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.jobs import BLOCKED, STALL_PROOF_S, Job
-from ringdoctor.facts.ranks import Activity
+from ringdoctor.facts.ranks import Activity, Rank
 from ringdoctor.facts.traffic import BACKLOG_BYTES
 from ringdoctor.hang.case import Case
 from ringdoctor.hang.classes import classify
-from ringdoctor.hang.waiting import OUTSIDE
+from ringdoctor.hang.waiting import OUTSIDE, STRAGGLER
+from ringdoctor.hang.workers import may_lack_worker
 from ringdoctor.knowledge.ring import COLLECTIVE_MISMATCH, RANK_DIED
 from ringdoctor.sources.processes import NATIVE_STACKS
 
@@ -78,6 +79,15 @@ def stacks_would_settle(job: Job, facts: Facts) -> bool:
     return is_cycle or found.id == RANK_DIED.id
 
 
+def plain_victims(job: Job, facts: Facts, stall_seconds: float) -> list[Rank]:
+    """The ranks that /proc shows to wait for a proven straggler. Their stacks add nothing."""
+    found = classify(Case(job, facts, stall_seconds)) if job.live and job.is_whole else None
+    if found is None or (found.id, found.severity) != (STRAGGLER.id, "error"):
+        return []
+    waiting = (rank for rank in job.doing(Activity.WAITING) if rank.surely_waits)
+    return [rank for rank in waiting if not (rank.also_computes or may_lack_worker(rank))]
+
+
 def _keeps_moving(job: Job, watched_s: float) -> bool:
     # The part of a ring that has formed starts to send while the rest is still joining.
     if job.is_joining:
@@ -118,7 +128,8 @@ def may_pause(job: Job, facts: Facts, stall_seconds: float) -> bool:
         return True
     if not job.is_stalled:
         return False
-    no_watchdog = job.is_whole and not facts.has_metal(job)
+    in_view = job.is_whole or (bool(job.gone) and job.gone == job.absent)
+    no_watchdog = in_view and not facts.has_metal(job)
     if computing := job.doing(Activity.COMPUTING):
         # It may be working for real, or napping in a CUDA event wait. Only its stack tells.
         dated = any(rank.unread_bytes for rank in computing) or job.seen_s > _WATCHDOG_S

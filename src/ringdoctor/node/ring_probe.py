@@ -395,13 +395,14 @@ def run_fence(
         emit("crossing")
         pipeline.rehearse(fences=True)
         emit("crossed")
-    # Ranks wait for the slowest here, on the CPU, where no watchdog counts the seconds. All of
-    # them vote, since fast synch may apply to only some.
-    if not ballot.least(1):
-        return
-    idle(shape["idle_s"], alarm_s, control)
+    if shape["idle_s"]:
+        if not ballot.least(1):
+            return
+        idle(shape["idle_s"], alarm_s, control)
+    # Ranks wait for the slowest here, on the CPU, where no watchdog counts the seconds.
+    burst = ballot.least(0 if control.stop else next_burst(shape, Tally(answers)))
     tally = Tally(answers)
-    while burst := ballot.least(0 if control.stop or answers.wrong else next_burst(shape, tally)):
+    while burst:
         queued = pipeline.queue(tally.steps, peers)
         for remaining in reversed(range(burst)):
             control.allow(alarm_s)
@@ -411,6 +412,7 @@ def run_fence(
             mx.eval(current.outputs)
             answers.check(current)
             tally.count()
+        burst = ballot.least(0 if control.stop or answers.wrong else next_burst(shape, tally))
     tally.report("fence", step_ms=tally.percentiles_ms())
 
 

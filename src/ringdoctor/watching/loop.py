@@ -36,7 +36,7 @@ from ringdoctor.watching.live_view import snapshot_of, table_of
 from ringdoctor.watching.own_job import OwnJob
 from ringdoctor.watching.pace import Paces
 from ringdoctor.watching.recording import Recording
-from ringdoctor.watching.schedule import Schedule
+from ringdoctor.watching.schedule import Schedule, waited_s
 from ringdoctor.watching.stopping import Refusal, refusal_to_stop
 from ringdoctor.watching.wrapped import Wrapped
 
@@ -163,7 +163,9 @@ class Watch:
         if not any(_hides_waits(job, facts) for job in jobs):
             self._sure_s, self._waits_unseen = now_s, False
         if all(_is_calm(job, facts) for job in jobs) and not self._waits_unseen:
-            self._calm_s = now_s
+            # A job that has moved since the last poll may have begun to wait before this one.
+            ages_s = (waited_s(job) or 0.0 for job in jobs if job.moved)
+            self._calm_s = max(now_s - max(ages_s, default=0.0), self._calm_s or 0.0)
         lost = [r.label for job in jobs for r in job.doing(Activity.STOPPED)]
         lost += [absent.label for job in jobs for absent in job.gone]
         unclear = any(job.unclear_s >= self._options.settings.stall_seconds for job in jobs)

@@ -31,10 +31,19 @@ def _losses(job: Job) -> list[str]:
     return [*cut, *(absent.label for absent in job.gone)]
 
 
-def _until_proof_s(job: Job) -> float | None:
-    """When the wait that the last poll saw would count as a stall. Only Linux dates a socket."""
-    ages_s = [end.socket.since_received_s for rank in job.live for end in rank.ends]
-    if not (job.backend.has_socket_ring and job.doing(*BLOCKED) and ages_s) or None in ages_s:
+def waited_s(job: Job) -> float | None:
+    """The age of the wait that the last poll saw, if that is known. Only Linux dates a socket."""
+    if not job.doing(*BLOCKED):
         return None
-    left_s = STALL_PROOF_S - min(age_s or 0.0 for age_s in ages_s)
-    return max(left_s + 0.05, _SOON_S) if left_s > 0 else None
+    if not job.backend.has_socket_ring:
+        return job.stall_s if job.gone else None
+    ages_s = [end.socket.since_received_s for rank in job.live for end in rank.ends]
+    return None if None in ages_s else min((age_s or 0.0 for age_s in ages_s), default=None)
+
+
+def _until_proof_s(job: Job) -> float | None:
+    """When that wait would count as a stall."""
+    age_s = waited_s(job)
+    if age_s is None or age_s >= STALL_PROOF_S:
+        return None
+    return max(STALL_PROOF_S - age_s + 0.05, _SOON_S)
