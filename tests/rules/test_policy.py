@@ -50,6 +50,28 @@ def test_only_a_proven_stall_may_be_paused(scene, allowed):
     assert policy.may_pause(*of_scene(**scene), stall_seconds=30) is allowed
 
 
+@pytest.mark.parametrize(("interval_s", "allowed"), [(1, False), (3, True)])
+def test_a_dead_rank_has_no_watchdog_to_wait_for(interval_s, allowed):
+    job, facts = of_scene(backend="jaccl", size=2, reused={1}, interval_s=interval_s)
+
+    assert policy.may_pause(job, facts, 30) is allowed
+
+
+@pytest.mark.parametrize(
+    ("scene", "spared"),
+    [
+        ({"asleep": {2}}, [0, 1, 3]),
+        ({"asleep": {2}, "quiet_s": 5}, []),
+        ({"asleep": {2}, "syscalls": False}, []),
+        ({"asleep": {2}, "backend": "jaccl", "interval_s": 40}, []),
+        ({}, []),
+    ],
+    ids=str,
+)
+def test_only_ranks_that_plainly_wait_for_a_proven_straggler_need_no_stack(scene, spared):
+    assert [rank.number for rank in policy.plain_victims(*of_scene(**scene), 30)] == spared
+
+
 @pytest.mark.parametrize(("quiet_s", "allowed"), [(2, False), (6, True)])
 def test_an_unseen_node_may_be_a_mac_whose_watchdog_a_pause_would_trip(quiet_s, allowed):
     job, facts = without_a_node(Scene(asleep={2}, quiet_s=quiet_s))
@@ -115,8 +137,8 @@ def test_looking_ends_once_more_would_not_change_the_verdict(scene, watched_s, c
         ({"quiet_s": 3}, False),
         ({"asleep": {2}, "quiet_s": 3}, False),
         ({"backend": "jaccl", "interval_s": 6}, False),
-        ({"backend": "jaccl", "size": 2, "reused": {1}, "interval_s": 6}, True),
-        ({"backend": "jaccl", "size": 2, "reused": {1}, "interval_s": 3}, False),
+        ({"backend": "jaccl", "size": 2, "reused": {1}, "interval_s": 3}, True),
+        ({"backend": "jaccl", "size": 2, "reused": {1}, "interval_s": 1}, False),
     ],
     ids=str,
 )

@@ -125,6 +125,17 @@ def test_a_short_stall_is_a_warning_with_the_python_line_and_does_no_harm(lab):
     assert job.is_advancing(30)
 
 
+def test_a_proven_straggler_gets_its_line_and_a_script_gets_every_stack(lab):
+    job = start_job(lab, nodes=[0, 1, 2])
+    faults.straggle(job, 1)
+    command = "diagnose", "--hostfile", job.hostfile, "--stall-seconds", 3
+    whole, brief = lab.doctor(*command), lab.doctor(*command, json=False)
+
+    assert sorted(group["ranks"] for group in whole.report["stacks"]) == [[0, 2], [1]]
+    assert brief.status == 1
+    assert "rank 1 on node1" in brief.stdout and "in straggle" in " ".join(brief.stdout.split())
+
+
 def test_one_nodes_view_names_the_peer_and_the_command_for_the_cluster(lab):
     job = start_job(lab, nodes=[0, 1, 2])
     faults.straggle(job, 1)

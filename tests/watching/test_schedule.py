@@ -41,3 +41,9 @@ def test_a_command_is_polled_often_until_its_job_moves_or_proves_slow_to_start()
 
 def test_a_shorter_interval_is_kept():
     assert Schedule(0.1).pause_s(jobs(quiet_s=0.2, reused={1}), 1) == 0.1
+
+
+def test_the_peers_of_a_lost_rank_are_looked_at_as_soon_as_they_would_be_stalled():
+    schedule, bereft = Schedule(2), jobs(backend="jaccl", reused={1})
+
+    assert [schedule.pause_s(bereft, None) for _ in range(2)] == pytest.approx([0.3, 1.05])
