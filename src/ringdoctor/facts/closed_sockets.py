@@ -45,7 +45,7 @@ class ClosedSockets:
             for one in self.sockets
             if one.socket.state in UNANSWERED
             # macOS counts none, but a node that is there would have answered at once.
-            and (one.socket.retransmits > 1 or _is_of_macos(one.socket))
+            and (one.socket.retransmits > 0 or _is_of_macos(one.socket))
             and socket_key(one.host, one.socket.peer, one.socket.local) not in self.context.sockets
         ]
 

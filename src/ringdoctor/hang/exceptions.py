@@ -62,6 +62,12 @@ def _is_clean_up(raised: Raised) -> bool:
     return any(_TOOL.search(f.path) and f.function == "terminate" for f in raised.frames)
 
 
+def failed_clean_ups(text: Text) -> list[Raised]:
+    """Its threads print at once, so one traceback may have lost its frames to another."""
+    sure = {raised.line for raised in text.log.exceptions if _is_clean_up(raised)}
+    return [raised for raised in text.log.exceptions if raised.line in sure]
+
+
 def _telling(raised: Raised) -> tuple[Kind, str] | None:
     functions = {"", *(frame.function for frame in raised.frames)}
     for kind, pattern, function, meaning in _TELLING:
@@ -73,12 +79,13 @@ def _telling(raised: Raised) -> tuple[Kind, str] | None:
 
 
 def _unknown(texts: Sequence[Text]) -> list[Said]:
+    clean_ups = {raised.line for text in texts for raised in failed_clean_ups(text)}
     return [
         (text, raised)
         for text, raised in _all_in(texts)
         if raised.end not in text.log.known_exceptions
         and raised.fate is not Fate.NOTHING
-        and not (_ON_REQUEST.match(raised.line) or _is_clean_up(raised))
+        and not (_ON_REQUEST.match(raised.line) or raised.line in clean_ups)
     ]
 
 

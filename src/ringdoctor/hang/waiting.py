@@ -79,7 +79,12 @@ def _whereabouts(case: Case, rank: Rank) -> list[Quote]:
 
 
 def swallowed_exception(case: Case) -> Finding | None:
-    idle = [rank for rank in _suspects(case) if rank.activity is not Activity.COMPUTING]
+    # Without its generation thread, a server cannot be computing anything for its peers.
+    idle = [
+        rank
+        for rank in _suspects(case)
+        if rank.activity is not Activity.COMPUTING or case.logged(rank, SWALLOWED_EXCEPTION)
+    ]
     shared = [text for text in case.texts if text.rank is None]
     for rank in idle:
         own = [text for text in case.texts_by(rank) if text.log.thread_death]

@@ -33,6 +33,7 @@ _EXO_FAST_SYNCH = re.compile(r"fast synch flag: (\d)")
 _EXO_DEATH = re.compile(r"(?:runner terminated with |terminated \()(signal|exitcode)=(-?\d{1,3})")
 # mlx.launch: _distributed_utils/launch.py
 _EXIT = re.compile(r"node with rank (\d{1,5}) exited with code (-?\d{1,3})")
+_ENDED_BY_LAUNCHER = re.compile(r"node with rank \d{1,5} was killed")
 # Open MPI's help-orterun.txt and help-prte-runtime.txt. mpirun's own status tells nothing.
 _NOT_STARTED = re.compile(
     r"was unable to (?:find|launch) the specified(?s:.){0,700}?executable: +(\S{1,300})"
@@ -145,6 +146,8 @@ class Log:
     # An exit with code 0 that mpirun took for a failure.
     improper_exit: Exit | None = None
     aborts_on_exit: int = 0
+    # How many ranks mlx.launch says that it ended itself.
+    ended_by_launcher: int = 0
 
     @property
     def failures(self) -> list[Exit]:
@@ -202,6 +205,7 @@ def parse_log(text: str, writer: str = "") -> Log:
         ),
         improper_exit=Exit(improper[0], 0, improper[1]) if improper else None,
         aborts_on_exit=len(_ABORT_ON_EXIT.findall(lowered)),
+        ended_by_launcher=len(_ENDED_BY_LAUNCHER.findall(lowered)),
     )
     failures = log.failures
     return replace(log, last_words=_complaints(text, failures[0].position)) if failures else log

@@ -42,6 +42,7 @@ from ringdoctor.watching.wrapped import Wrapped
 
 # How long a job that is being started beside us is waited for.
 _START_WAIT_S = 10.0
+_CLEAN_UP_S = 2.0
 # What polls cannot see is looked for this many times less often than a stall is waited for.
 _RECHECK_FACTOR = 10
 
@@ -262,6 +263,9 @@ class Watch:
         wrapped = self._wrapped
         if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
             return
+        if wrapped and not self._hung and wrapped.parsed_log().failures:
+            # mlx.launch holds a failed rank's last words back until it has ended the others.
+            wrapped.wait(_CLEAN_UP_S)
         if wrapped and not wrapped.is_running:
             # The report on its end will tell of this too, and of what it left behind.
             return
