@@ -348,6 +348,25 @@ def test_this_runs_sockets_name_the_raiser_and_the_first_exit_does_not(closed, h
     assert "ringdoctor watch" not in lead.fix
 
 
+RESET = "[ring] Receiving from socket 4 failed with errno 104\n"
+
+
+@pytest.mark.parametrize(
+    ("first_line", "closed", "verdict"),
+    [
+        (CLOSED, [(1, "58sec")], ("rank-left-early", "likely", (1,))),
+        (CLOSED, [], ("ring-connection-reset", "likely", ())),
+        (RESET, [(1, "58sec")], ("ring-connection-reset", "likely", ())),
+    ],
+    ids=["one suspect", "two suspects", "the reset came first"],
+)
+def test_a_rank_whose_exit_code_is_never_told_is_named_by_its_sockets(first_line, closed, verdict):
+    log = first_line + RESET + traceback(LOST) + exits(2) + CLEAN_UP * 2
+    lead = watched_to_its_end(*closed, log=log)
+
+    assert (lead.id, lead.confidence, lead.ranks) == verdict
+
+
 def test_peers_that_raise_while_the_launcher_tells_of_no_exit_have_been_left():
     lead = watched_to_its_end((1, "58sec"), (0, "58sec"), log=(CLOSED + traceback(LOST)) * 2)
 

@@ -147,6 +147,24 @@ def test_a_thread_that_waits_for_a_core_is_idle_if_sample_found_it_asleep(leaf, 
     assert analyse(evidence).status == status
 
 
+@pytest.mark.parametrize(
+    ("stacks", "kind"),
+    [
+        (sampled(), "swallowed-exception"),
+        (sampled("__function::__func").replace("start", "StreamThread::thread_fn()"), "straggler"),
+        ("", "straggler"),
+    ],
+    ids=["outside MLX", "evaluating", "no stacks"],
+)
+def test_a_dead_thread_explains_a_busy_rank_only_if_stacks_show_no_step(stacks, kind):
+    evidence = evidence_of(Scene(computing={1}))
+    evidence.captures.append(Capture("", "file", "job.log", text="Exception in thread Thread-2:"))
+    evidence.captures += [Capture("n1", "stacks", str(PID), text=stacks)] * bool(stacks)
+    found = analyse(evidence).findings[0]
+
+    assert (found.id, found.ranks) == (kind, (1,))
+
+
 def last_rank_late(watched_s, its_stack):
     evidence = evidence_of(Scene(late={3}, asleep={0, 1, 2, 3}, interval_s=watched_s))
     for host, frame in {"n0": "accept_connections", "n3": its_stack}.items():

@@ -12,12 +12,18 @@ from ringdoctor.facts.texts import Text
 from ringdoctor.findings import finding, quote
 from ringdoctor.hang.case import subject_and_verb
 from ringdoctor.hang.exceptions import Outcome
+from ringdoctor.hang.exits import hit_quote
 from ringdoctor.hang.forming import never_listened
 from ringdoctor.hang.hang_ups import first_to_hang_up
 from ringdoctor.hang.logs import OF_START_UP, is_echo, read_texts
 from ringdoctor.hang.memory import with_memory
 from ringdoctor.knowledge.deaths import RANK_LEFT_EARLY
-from ringdoctor.knowledge.ring import RANK_DIED, RING_CONNECTION_RESET, RING_EFAULT
+from ringdoctor.knowledge.ring import (
+    RANK_DIED,
+    RING_CONNECTION_RESET,
+    RING_EFAULT,
+    RING_PEER_CLOSED,
+)
 from ringdoctor.report.model import Finding
 from ringdoctor.sources.threads import THREADS
 from ringdoctor.text import last_line
@@ -63,8 +69,9 @@ def failures_of(facts: Facts, texts: Sequence[Text]) -> Iterator[Finding]:
             never_listened(facts, texts)
             or _cut_link(closed)
             or _unlogged_death(facts, texts, first, torn=torn)
+            or _unlogged_exit(texts, hosts, closed)
         )
-        said += filter(None, [cause])
+        said = [*said, cause] if cause else [_as_symptom(found) for found in said]
     return (with_memory(placed(found, hosts), facts) for found in said)
 
 
@@ -140,6 +147,33 @@ def _unlogged_death(
             quote(t.host, t.name, f"it ends: {last_line(t.content) or '(empty)'}") for t in own
         ),
     )
+
+
+def _unlogged_exit(
+    texts: Sequence[Text], hosts: Mapping[int, str], closed: ClosedSockets
+) -> Finding | None:
+    """A rank that is slow to exit is ended by the launcher, which then never tells its code."""
+    if len(texts) != 1 or not (hits := texts[0].log.hits):
+        return None
+    victims = {exit.rank for exit in texts[0].log.failures}
+    suspects = hosts.keys() - victims - closed.followers
+    if not victims or len(suspects) != 1 or hits[0].message.kind is not RING_PEER_CLOSED:
+        return None
+    (rank,) = suspects
+    return finding(
+        RANK_LEFT_EARLY,
+        f"Rank {rank} closed its connections with no message, and the others followed it",
+        confidence="likely",
+        ranks=[rank],
+        victims=victims,
+        evidence=[hit_quote(texts[0], hits[0])],
+    )
+
+
+def _as_symptom(found: Finding) -> Finding:
+    """A rank that ends with data unread resets its connections too, and every rank has ended."""
+    is_sure_reset = (found.id, found.confidence) == (RING_CONNECTION_RESET.id, "confirmed")
+    return replace(found, confidence="likely") if is_sure_reset else found
 
 
 def _gone_before_the_look(facts: Facts) -> list[Absent]:

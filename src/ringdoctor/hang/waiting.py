@@ -38,6 +38,7 @@ HANG_UNDECIDED = Kind(
 
 
 OUTSIDE = (Activity.IDLE, Activity.COMPUTING, Activity.GPU_WAIT)
+_EVALUATING = (Doing.STREAM_BUSY, Doing.EVAL_WAIT, Doing.SYNCHRONIZE)
 _VERBS = {
     Activity.IDLE: ("is idle", "are idle"),
     Activity.COMPUTING: ("is computing", "are computing"),
@@ -78,13 +79,17 @@ def _whereabouts(case: Case, rank: Rank) -> list[Quote]:
     return [quote(rank.host, source, text) for source, text in facts.items() if text]
 
 
+def _may_compute_for_peers(case: Case, rank: Rank) -> bool:
+    """Without its generation thread a server cannot, and a helper thread is no step."""
+    if rank.activity is not Activity.COMPUTING or case.logged(rank, SWALLOWED_EXCEPTION):
+        return False
+    if not (rank.dump and rank.is_sampled):
+        return True
+    return rank.last_interval.main_works or bool(rank.dump.find(*_EVALUATING))
+
+
 def swallowed_exception(case: Case) -> Finding | None:
-    # Without its generation thread, a server cannot be computing anything for its peers.
-    idle = [
-        rank
-        for rank in _suspects(case)
-        if rank.activity is not Activity.COMPUTING or case.logged(rank, SWALLOWED_EXCEPTION)
-    ]
+    idle = [rank for rank in _suspects(case) if not _may_compute_for_peers(case, rank)]
     shared = [text for text in case.texts if text.rank is None]
     for rank in idle:
         own = [text for text in case.texts_by(rank) if text.log.thread_death]
