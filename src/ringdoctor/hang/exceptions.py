@@ -187,13 +187,12 @@ def raisers(same: Sequence[Said]) -> tuple[int, list[int]]:
     # A log may hold several runs.
     count = -(-len(same) // max(exits.values(), default=1))
     # A peer that raised in its turn has the same exit code, and may be the only one that is told.
-    others = [
-        raised
-        for text, raised in _all_in(logs)
-        if raised.fate in (Fate.PROCESS, Fate.ABORT, Fate.GENERATION)
-        and not _same(raised, same[0][1])
-    ]
-    exited = not others and (same[0][1].fate is not Fate.GENERATION or _left_with_its_thread(logs))
+    first, rivals = same[0][1], {Fate.PROCESS, Fate.ABORT}
+    # A rank that loses only its generation thread exits with 0, or aborts.
+    if any(exit.is_signal for text in logs for exit in text.log.failures):
+        rivals.add(Fate.GENERATION)
+    others = [one for _, one in _all_in(logs) if one.fate in rivals and not _same(one, first)]
+    exited = not others and (first.fate is not Fate.GENERATION or _left_with_its_thread(logs))
     return count, sorted(exits) if exited and len(exits) == count else []
 
 

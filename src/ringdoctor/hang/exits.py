@@ -143,6 +143,9 @@ def _killed_among_victims(texts: Sequence[Text], outcome: Outcome) -> list[tuple
     """A lone exit by a signal. Its ssh may take longer to end than the peers take to raise."""
     kills = [(text, exit) for text in texts for exit in text.log.kills]
     victims = sum(len(text.log.known_exceptions) for text in texts)
+    if victims == len(_failures(texts)) - 1:
+        # Each traceback has its exit. The launcher tells none for a rank whose clean-up fails.
+        victims += sum(len(exceptions.failed_clean_ups(text)) for text in texts)
     # With fewer, the launcher may have ended this rank. With more, it crashed after raising.
     size = outcome.size or exceptions.size_by_logs(texts)
     return kills if len(kills) == 1 and 0 < victims == size - 1 else []
