@@ -188,4 +188,5 @@ def test_a_rank_that_ends_before_its_peers_have_done(lab):
     result = watched(lab, launch(lab, script(lab, source)))
 
     assert result.blame == ("rank-left-early", ["node1"])
-    assert "errno 9" in quoted(result.lead)
+    # Whether the leaver's worker lives to log errno 9 is a race inside MLX.
+    assert "[ring]" in quoted(result.lead)

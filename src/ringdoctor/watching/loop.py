@@ -192,8 +192,9 @@ class Watch:
         wrapped = self._wrapped
         if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
             return
-        if wrapped and not self._hung and wrapped.parsed_log().failures:
-            # mlx.launch holds a failed rank's last words back until it has ended the others.
+        if wrapped and not self._hung and ((log := wrapped.parsed_log()).failures or log.has_echo):
+            # A rank that has lost its peer is about to fail, and mlx.launch holds a failed rank's
+            # last words back until it has ended the others.
             wrapped.wait(_CLEAN_UP_S)
         if wrapped and not wrapped.is_running:
             # The report on its end will tell of this too, and of what it left behind.
