@@ -380,8 +380,9 @@ def test_peers_that_raise_while_the_launcher_tells_of_no_exit_have_been_left():
         (exits(1) + exits(2, code=255) + exits(0), 2, (2,)),
         (exits(1, 2) + exits(0, code=255), 3, None),
         (exits(1) + exits(0, 2, code=255), 1, None),
+        (exits(1) + exits(2, code=255) + "[WARN] Node with rank 0 was killed\n", 1, (2,)),
     ],
-    ids=["last", "between", "it had raised too", "two signals"],
+    ids=["last", "between", "it had raised too", "two signals", "the launcher ended a peer"],
 )
 def test_a_killed_rank_is_named_although_its_peers_exits_are_told_first(told, raised, killed):
     findings = explained((CLOSED + traceback(LOST)) * raised + told).findings

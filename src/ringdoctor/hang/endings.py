@@ -1,6 +1,6 @@
 """Why a job ended and which rank went first, by its logs and its closed sockets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -94,10 +94,16 @@ def _with_leaver(found: Finding, hosts: Mapping[int, str], closed: ClosedSockets
     """The rank that left first did not fail, and outlived no neighbour."""
     if found.id != RANK_LEFT_EARLY.id or found.ranks:
         return found
-    suspects = hosts.keys() - set(found.victims)
+    return replace(found, ranks=_lone_suspect(hosts, found.victims, closed))
+
+
+def _lone_suspect(
+    hosts: Mapping[int, str], victims: Iterable[int | None], closed: ClosedSockets
+) -> tuple[int, ...]:
+    suspects = hosts.keys() - set(victims)
     if len(suspects) > 1:
         suspects -= closed.followers
-    return replace(found, ranks=tuple(suspects)) if len(suspects) == 1 else found
+    return tuple(suspects) if len(suspects) == 1 else ()
 
 
 def _had_started(facts: Facts, texts: Sequence[Text]) -> bool:
@@ -156,15 +162,14 @@ def _unlogged_exit(
     if len(texts) != 1 or not (hits := texts[0].log.hits):
         return None
     victims = {exit.rank for exit in texts[0].log.failures}
-    suspects = hosts.keys() - victims - closed.followers
-    if not victims or len(suspects) != 1 or hits[0].message.kind is not RING_PEER_CLOSED:
+    ranks = _lone_suspect(hosts, victims, closed)
+    if not victims or not ranks or hits[0].message.kind is not RING_PEER_CLOSED:
         return None
-    (rank,) = suspects
     return finding(
         RANK_LEFT_EARLY,
-        f"Rank {rank} closed its connections with no message, and the others followed it",
+        f"Rank {ranks[0]} closed its connections with no message, and the others followed it",
         confidence="likely",
-        ranks=[rank],
+        ranks=ranks,
         victims=victims,
         evidence=[hit_quote(texts[0], hits[0])],
     )
@@ -203,7 +208,4 @@ def _first_to_go(
 ) -> tuple[int, ...]:
     """A rank that tells of a lost peer, or that outlived a neighbour, was not the first."""
     spoke = {text.rank for text in texts if text.log.has_echo}
-    suspects = hosts.keys() - spoke
-    if len(suspects) > 1:
-        suspects -= closed.followers
-    return tuple(suspects) if len(suspects) == 1 < len(hosts) else ()
+    return _lone_suspect(hosts, spoke, closed) if len(hosts) > 1 else ()

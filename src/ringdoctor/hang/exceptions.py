@@ -79,7 +79,7 @@ def _telling(raised: Raised) -> tuple[Kind, str] | None:
 
 
 def _unknown(texts: Sequence[Text]) -> list[Said]:
-    clean_ups = {raised.line for text in texts for raised in failed_clean_ups(text)}
+    clean_ups = {raised.line for _, raised in _all_in(texts) if _is_clean_up(raised)}
     return [
         (text, raised)
         for text, raised in _all_in(texts)

@@ -36,7 +36,7 @@ def read_exits(
         summary = "The program refused its arguments"
         yield finding(RANK_STARTUP_FAILED, summary, evidence=_exit_quotes(refused))
     elif not is_explained:
-        killed = _killed_among_victims(texts, outcome) if hits else []
+        killed = _killed_among_victims(texts, len(failures), outcome) if hits else []
         died = list(_of_exits(killed or failures, echoed=bool(hits)))
         yield from died or list(_left_mpi(texts)) or _left_early(texts, failures, outcome)
 
@@ -127,10 +127,9 @@ def _one_exited_with_0(texts: Sequence[Text], outcome: Outcome) -> bool:
     kinds = {hit.message.kind for text in texts for hit in text.log.hits}
     if outcome.failed is not False or exceptions.unexplained(texts):
         return False
-    clean_ups = sum(len(exceptions.failed_clean_ups(text)) for text in texts)
-    if kinds == {RING_PEER_CLOSED} and not clean_ups:
+    if kinds == {RING_PEER_CLOSED} and not any(map(exceptions.failed_clean_ups, texts)):
         return True
-    told = clean_ups + sum(len(text.log.exits) + text.log.ended_by_launcher for text in texts)
+    told = _cleaned_up(texts) + sum(len(text.log.exits) for text in texts)
     # A server's rank that has raised exits with 0 too.
     raised = sum(len(text.log.known_exceptions) for text in texts)
     is_one_silent = max(told, raised) < (outcome.size or 0)
@@ -139,13 +138,20 @@ def _one_exited_with_0(texts: Sequence[Text], outcome: Outcome) -> bool:
     return is_one_silent and RING_PEER_CLOSED in kinds and kinds <= echoes
 
 
-def _killed_among_victims(texts: Sequence[Text], outcome: Outcome) -> list[tuple[Text, Exit]]:
+def _cleaned_up(texts: Sequence[Text]) -> int:
+    """The ranks that mlx.launch ended, or failed to end. It tells no exit code for them."""
+    return sum(t.log.ended_by_launcher + len(exceptions.failed_clean_ups(t)) for t in texts)
+
+
+def _killed_among_victims(
+    texts: Sequence[Text], failures: int, outcome: Outcome
+) -> list[tuple[Text, Exit]]:
     """A lone exit by a signal. Its ssh may take longer to end than the peers take to raise."""
     kills = [(text, exit) for text in texts for exit in text.log.kills]
     victims = sum(len(text.log.known_exceptions) for text in texts)
-    if victims == len(_failures(texts)) - 1:
-        # Each traceback has its exit. The launcher tells none for a rank whose clean-up fails.
-        victims += sum(len(exceptions.failed_clean_ups(text)) for text in texts)
+    if victims == failures - 1:
+        # Each traceback has its exit, so no rank is counted twice.
+        victims += _cleaned_up(texts)
     # With fewer, the launcher may have ended this rank. With more, it crashed after raising.
     size = outcome.size or exceptions.size_by_logs(texts)
     return kills if len(kills) == 1 and 0 < victims == size - 1 else []

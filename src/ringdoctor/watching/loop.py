@@ -184,6 +184,8 @@ class Watch:
     def _look_closer(self) -> None:
         began_s = clock_s()
         evidence, errors = self._examined()
+        if errors and self._outlives_a_loss():
+            evidence, errors = self._examined()
         examined = Facts.of(evidence)
         self._suspicion.note_examination(examined)
         self._looks += 1
@@ -192,10 +194,6 @@ class Watch:
         wrapped = self._wrapped
         if not errors or (wrapped and (wrapped.ended_by or wrapped.resumed_s > began_s)):
             return
-        if wrapped and not self._hung and ((log := wrapped.parsed_log()).failures or log.has_echo):
-            # A rank that has lost its peer is about to fail, and mlx.launch holds a failed rank's
-            # last words back until it has ended the others.
-            wrapped.wait(_CLEAN_UP_S)
         if wrapped and not wrapped.is_running:
             # The report on its end will tell of this too, and of what it left behind.
             return
@@ -208,6 +206,14 @@ class Watch:
             self._stop_if_proven(wrapped, self._own, examined, errors[0])
         elif wrapped:
             self._operator.tell("the job is left as it is: Ctrl-C ends it")
+
+    def _outlives_a_loss(self) -> bool:
+        """Waits: mlx.launch holds a failed rank's last words back until it has ended the rest."""
+        if not self._wrapped or self._hung:
+            return False
+        log = self._wrapped.parsed_log()
+        # A rank that has lost its peer is about to fail.
+        return bool(log.failures or log.has_echo) and self._wrapped.wait(_CLEAN_UP_S) is None
 
     def _has_gained_a_rank(self, examined: Facts) -> bool:
         """An examination lists no processes, so a rank that starts meanwhile is missing from it."""
