@@ -11,7 +11,7 @@ from ringdoctor.facts.launch import has_launch, site_of, sites
 from ringdoctor.facts.model import MODEL_COPY, Holder, Model, model_named, model_of, program_of
 from ringdoctor.findings import NothingThere, finding, install_command, on_host, quote
 from ringdoctor.knowledge.model import MODEL_UNAVAILABLE
-from ringdoctor.knowledge.sharding import Way
+from ringdoctor.knowledge.sharding import Sharding
 from ringdoctor.majority import grouped
 from ringdoctor.parse.model import CONFIG, DANGLING, INDEX
 from ringdoctor.parse.system import version_tuple
@@ -52,7 +52,7 @@ def whole_model(facts: Facts) -> Iterator[Finding | Skip]:
             MODEL_UNAVAILABLE,
             f"On {listing(hosts)}, {fault.words}",
             fault.severity,
-            "confirmed" if model.way is not Way.UNKNOWN else "likely",
+            "confirmed" if model.sharding is not Sharding.UNKNOWN else "likely",
             hosts=hosts,
             ranks=facts.ranks_on(hosts),
             evidence=[*map(_described, holders), *_good_example(model, list(faults))],
@@ -64,7 +64,7 @@ def _why_not_examined(model: Model) -> str:
     copies, name = [holder.copy for holder in model.holders], model.typical.name
     if any(copy.modelscope for copy in copies):
         return f"{name} would come from ModelScope, whose cache is not examined"
-    if model.way is not Way.UNKNOWN or any(copy.shards or copy.index for copy in copies):
+    if model.sharding is not Sharding.UNKNOWN or any(copy.shards or copy.index for copy in copies):
         return ""
     if model.is_vouched_for and not any(copy.exists and not copy.cache for copy in copies):
         return ""
@@ -78,7 +78,7 @@ def _damage(model: Model, holder: Holder) -> _Fault | None:
     settings = [f for f in copy.files if f.name in vital or TOKENIZER.fullmatch(f.name)]
     broken = [f for f in (*copy.shards, *settings) if f.problem not in ("", DANGLING)]
     # A download mends a dangling link, but `sharded_load` opens the shards before it downloads.
-    if not copy.downloads or model.way in (Way.TENSOR, Way.PIPELINE):
+    if not copy.downloads or model.sharding in (Sharding.TENSOR, Sharding.PIPELINE):
         broken += [shard for shard in copy.shards if shard.problem == DANGLING]
     if broken:
         others = listing(file.name for file in broken[1:])
@@ -90,7 +90,7 @@ def _damage(model: Model, holder: Holder) -> _Fault | None:
 
 def _index_if_needed(model: Model) -> list[str]:
     """A pipeline finds each rank's shards through the index."""
-    return [INDEX] if model.way is Way.PIPELINE else []
+    return [INDEX] if model.sharding is Sharding.PIPELINE else []
 
 
 def _as_state(problem: str) -> str:
@@ -99,7 +99,7 @@ def _as_state(problem: str) -> str:
 
 def _lack(model: Model, holder: Holder) -> _Fault | None:
     copy, name = holder.copy, holder.name
-    weights = model.missing(holder, holder.ranks if model.way is Way.PIPELINE else ())
+    weights = model.missing(holder, holder.ranks if model.sharding is Sharding.PIPELINE else ())
     lacking = [*_lacking_settings(model, holder), *weights]
     if not (weights or copy.shards):
         lacking.append(_NO_WEIGHTS)
@@ -116,9 +116,13 @@ def _lack(model: Model, holder: Holder) -> _Fault | None:
         return _download(model, holder, words, weights)
     if copy.offline:
         words += ", and offline mode forbids a download"
-    if model.way is Way.UNKNOWN and lacking == weights and _may_be_a_stage(model, holder):
+    if model.sharding is Sharding.UNKNOWN and lacking == weights and _may_be_a_stage(model, holder):
         return _Fault("warning", f"{words}: that suits only a pipeline, whose ranks need less")
-    if model.way in (Way.TENSOR, Way.PIPELINE) and lacking == weights and not copy.cache:
+    if (
+        model.sharding in (Sharding.TENSOR, Sharding.PIPELINE)
+        and lacking == weights
+        and not copy.cache
+    ):
         words += ": mlx-lm would put random weights in their place, and give wrong tokens"
     return _Fault("error" if weights and copy.shards else certain, words)
 
@@ -130,9 +134,11 @@ def _lacking_settings(model: Model, holder: Holder) -> list[str]:
 
     wanted = [CONFIG, _NO_TOKENIZER, *_index_if_needed(model)]
     # Another program may keep them elsewhere, and a tokenizer's own code may name its file freely.
-    sure = [what for what in wanted if model.way is not Way.UNKNOWN and what != _NO_TOKENIZER]
+    sure = [
+        what for what in wanted if model.sharding is not Sharding.UNKNOWN and what != _NO_TOKENIZER
+    ]
     described = any(re.fullmatch(r"tokenizer_config\.json|.*\.py", n) for n in holder.copy.by_name)
-    if model.way is not Way.UNKNOWN and not described:
+    if model.sharding is not Sharding.UNKNOWN and not described:
         sure.append(_NO_TOKENIZER)
     return [
         what
@@ -156,7 +162,7 @@ def _download(model: Model, holder: Holder, words: str, weights: Sequence[str]) 
     size_bytes = sum(sum(model.contents.get(name, {}).values()) for name in weights)
     # An unfinished download may already have taken its room.
     if size_bytes > holder.copy.free_bytes and not holder.copy.unfinished:
-        severity: Severity = "warning" if model.way is Way.UNKNOWN else "error"
+        severity: Severity = "warning" if model.sharding is Sharding.UNKNOWN else "error"
         words += f", and the disk has no room for the {byte_size(size_bytes)} to download"
         return _Fault(severity, words)
     amount = byte_size(size_bytes) if size_bytes else "it"

@@ -10,7 +10,7 @@ from ringdoctor.facts.launch import has_launch
 from ringdoctor.facts.model import MODEL_COPY, Holder, Model, model_of
 from ringdoctor.findings import finding, quote
 from ringdoctor.knowledge.kind import Kind, Proof, Stage
-from ringdoctor.knowledge.sharding import Way
+from ringdoctor.knowledge.sharding import Sharding
 from ringdoctor.majority import grouped
 from ringdoctor.parse.system import Memory
 from ringdoctor.report.model import Finding, Severity, Skip
@@ -31,10 +31,10 @@ MODEL_TOO_LARGE = Kind(
 _DEFAULT_WIRED_SHARE = 0.75
 
 _HOW = {
-    Way.TENSOR: "split by tensor",
-    Way.PIPELINE: "split as a pipeline",
-    Way.WHOLE: "all of it on every rank",
-    Way.UNKNOWN: "assuming that the job splits it evenly",
+    Sharding.TENSOR: "split by tensor",
+    Sharding.PIPELINE: "split as a pipeline",
+    Sharding.WHOLE: "all of it on every rank",
+    Sharding.UNKNOWN: "assuming that the job splits it evenly",
 }
 
 
@@ -65,9 +65,11 @@ def fitting_model(facts: Facts) -> Iterator[Finding | Skip]:
         yield finding(
             MODEL_TOO_LARGE,
             f"{listing(hosts)} would hold {byte_size(excess.share_bytes)} of {holders[0].name}"
-            f"{each} ({_HOW[model.way]}), which is more than {excess.limit}",
+            f"{each} ({_HOW[model.sharding]}), which is more than {excess.limit}",
             excess.severity,
-            "possible" if model.way is Way.UNKNOWN and excess.severity != "error" else "likely",
+            "possible"
+            if model.sharding is Sharding.UNKNOWN and excess.severity != "error"
+            else "likely",
             hosts=hosts,
             ranks=facts.ranks_on(hosts),
             evidence=[quote(model.typical.host, "model", f"{size} of weights, {model.size} ranks")],
@@ -78,7 +80,7 @@ def fitting_model(facts: Facts) -> Iterator[Finding | Skip]:
 def _excess(model: Model, holder: Holder, memory: Memory) -> _Excess | None:
     share_bytes = sum(model.share_bytes(holder, rank) for rank in holder.ranks)
     if share_bytes > memory.total_bytes:
-        hopeless = model.way is not Way.UNKNOWN or _fits_no_way(model)
+        hopeless = model.sharding is not Sharding.UNKNOWN or _fits_no_way(model)
         limit = f"its {byte_size(memory.total_bytes)} of memory"
         return _Excess(share_bytes, "error" if hopeless else "warning", limit)
     limit_bytes = memory.wired_limit_bytes or _DEFAULT_WIRED_SHARE * memory.total_bytes

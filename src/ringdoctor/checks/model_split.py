@@ -8,7 +8,7 @@ from ringdoctor.facts.launch import has_launch
 from ringdoctor.facts.model import MODEL_COPY, Model, model_of
 from ringdoctor.findings import finding, install_command, quote
 from ringdoctor.knowledge.model import MODEL_UNAVAILABLE, SHARD_NOT_DIVISIBLE
-from ringdoctor.knowledge.sharding import DIVIDED, Way, counts
+from ringdoctor.knowledge.sharding import DIVIDED, Sharding, counts
 from ringdoctor.report.model import Finding, Severity, Skip
 from ringdoctor.text import counted, listing
 
@@ -20,21 +20,21 @@ def divisible_model(facts: Facts) -> Iterator[Finding | Skip]:
     model = model_of(facts)
     if model is None or not model.typical.copy.model_type:
         return
-    if model.way is Way.UNKNOWN and model.size > 1:
+    if model.sharding is Sharding.UNKNOWN and model.size > 1:
         yield Skip(
             "model", "", "how the job splits the model is not known, so its shares are assumed"
         )
     if refusals := list(_refusals(model)):
         yield from refusals
-    elif model.way is Way.PIPELINE:
+    elif model.sharding is Sharding.PIPELINE:
         yield from _pipeline(model)
-    elif model.way is not Way.WHOLE and model.size > 1:
+    elif model.sharding is not Sharding.WHOLE and model.size > 1:
         yield from _tensor(model)
 
 
 def _refusals(model: Model) -> Iterator[Finding]:
     """What mlx-lm's source shows that it would refuse."""
-    if model.way is Way.UNKNOWN or not model.module:
+    if model.sharding is Sharding.UNKNOWN or not model.module:
         return
     kind, name, library = model.typical.copy.model_type, model.typical.name, model.typical.library
     alike = [holder for holder in model.holders if holder.copy.model_type == kind]
@@ -56,10 +56,10 @@ def _refusals(model: Model) -> Iterator[Finding]:
         return
     asked, other = library.tensor, library.pipeline
     how, instead = "by tensor", "Add --pipeline, which this type has."
-    if model.way is Way.PIPELINE:
+    if model.sharding is Sharding.PIPELINE:
         asked, other = other, asked
         how, instead = "as a pipeline", "Leave out --pipeline: this type can be split by tensor."
-    if model.way is not Way.WHOLE and asked is False:
+    if model.sharding is not Sharding.WHOLE and asked is False:
         text = f"mlx-lm {library.version}, models/{model.module}.py"
         yield finding(
             SHARD_NOT_DIVISIBLE,
@@ -72,7 +72,7 @@ def _refusals(model: Model) -> Iterator[Finding]:
 def _tensor(model: Model) -> Iterator[Finding | Skip]:
     copy, name = model.typical.copy, model.typical.name
     if model.module not in DIVIDED:
-        if model.way is Way.TENSOR:
+        if model.sharding is Sharding.TENSOR:
             yield Skip("model", "", f"what must divide in a {copy.model_type} model is not known")
         return
     divided = counts(model.module, copy.setting, [(t.name, t.shape) for t in copy.tensors])
@@ -83,7 +83,7 @@ def _tensor(model: Model) -> Iterator[Finding | Skip]:
     if model.typical.library.pipeline and model.size <= model.layers:
         fix += " This type also runs with --pipeline, which divides only its layers."
     severity: Severity = "error"
-    if model.way is Way.UNKNOWN:
+    if model.sharding is Sharding.UNKNOWN:
         severity = "warning" if model.is_vouched_for else "info"
         summary += ", if the job splits it by tensor as mlx_lm.server does"
         fix += " A job whose ranks each hold the whole model, as mlx_lm.lora's do, is not affected."

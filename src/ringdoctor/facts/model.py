@@ -9,7 +9,7 @@ from functools import cached_property
 from ringdoctor.facts.facts import Facts
 from ringdoctor.facts.launch import launch_of, site_of
 from ringdoctor.facts.nodes import NodeFacts
-from ringdoctor.knowledge.sharding import PIPELINE_PROGRAMS, PROGRAMS, Way, is_split, stages
+from ringdoctor.knowledge.sharding import PIPELINE_PROGRAMS, PROGRAMS, Sharding, is_split, stages
 from ringdoctor.majority import grouped
 from ringdoctor.parse.model import CONFIG, SHARED, Library, ModelCopy, parse_model_copy
 from ringdoctor.parse.site import Site
@@ -88,14 +88,14 @@ class Model:
         return max(alike, key=lambda holder: sum(t.size for t in holder.copy.tensors))
 
     @cached_property
-    def way(self) -> Way:
+    def sharding(self) -> Sharding:
         library = self.typical.copy.library
         if not self.program:
-            return Way.UNKNOWN
+            return Sharding.UNKNOWN
         if self.size == 1 or (library and self.program not in library.programs):
-            return Way.WHOLE
+            return Sharding.WHOLE
         pipelines = self.wants_pipeline and self.program in PIPELINE_PROGRAMS
-        return Way.PIPELINE if pipelines else PROGRAMS[self.program]
+        return Sharding.PIPELINE if pipelines else PROGRAMS[self.program]
 
     @property
     def module(self) -> str:
@@ -161,14 +161,14 @@ class Model:
         return sum(self._layer_bytes.values())
 
     def share_bytes(self, holder: Holder, rank: int) -> int:
-        """The weights that a rank holds. Where the way is unknown, an even part of them."""
+        """The weights that a rank holds. Where the sharding is unknown, an even part of them."""
         sizes = self._layer_bytes
-        if self.way is Way.WHOLE:
+        if self.sharding is Sharding.WHOLE:
             return self.total_bytes
-        if self.way is Way.PIPELINE and self.layers:
+        if self.sharding is Sharding.PIPELINE and self.layers:
             stage = self.stages(self.size, holder)[rank]
             return sum(sizes.get(layer, 0) for layer in (SHARED, *stage))
-        tensors = self.typical.copy.tensors if self.way is Way.TENSOR else ()
+        tensors = self.typical.copy.tensors if self.sharding is Sharding.TENSOR else ()
         copied = sum(t.size for t in tensors if not is_split(self.module, t.name))
         copied = min(copied, sizes.get(SHARED, 0))
         return copied + (self.total_bytes - copied) // self.size

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 
-class Way(Enum):
+class Sharding(Enum):
     """How a program shares a model among its ranks."""
 
     TENSOR = auto()
@@ -19,9 +19,9 @@ class Way(Enum):
 
 # With no `--pipeline`. A release whose program cannot split gives each rank the whole model.
 PROGRAMS = {
-    **dict.fromkeys(("server", "chat", "benchmark"), Way.TENSOR),
-    **dict.fromkeys(("lora", "dwq", "awq", "gptq", "dynamic_quant"), Way.WHOLE),
-    **dict.fromkeys(("evaluate", "generate", "perplexity", "cache_prompt"), Way.WHOLE),
+    **dict.fromkeys(("server", "chat", "benchmark"), Sharding.TENSOR),
+    **dict.fromkeys(("lora", "dwq", "awq", "gptq", "dynamic_quant"), Sharding.WHOLE),
+    **dict.fromkeys(("evaluate", "generate", "perplexity", "cache_prompt"), Sharding.WHOLE),
 }
 PIPELINE_PROGRAMS = ("server", "chat", "benchmark", "dwq")
 
