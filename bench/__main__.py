@@ -41,7 +41,7 @@ PARTS += ["recorder", "recorder-cost"]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    # Seeds below this one are for tuning the rules.
+    # Seeds below this one are for tuning the rules. Raise it when a rule changes.
     parser.add_argument("--seed", type=int, default=120_000)
     parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--healthy", type=int, default=300)
