@@ -24,7 +24,7 @@ from ringdoctor.cli.session import TWO_LOCAL_RANKS, Session
 from ringdoctor.cluster.launcher import with_mpi_arguments
 from ringdoctor.errors import InputError
 from ringdoctor.evidence import JOB_STARTED, NO_HOST, Capture
-from ringdoctor.examine.checking import CheckOptions, check_cluster
+from ringdoctor.examine.checking import check_cluster
 from ringdoctor.examine.observer import Observer
 from ringdoctor.facts.facts import Facts
 from ringdoctor.sources.job import LAUNCH
@@ -93,7 +93,9 @@ def command(
             cluster,
             start,
             session.progress,
-            CheckOptions(force=force, no_probe=no_probe, chooses_fabric=write_hostfile is not None),
+            force=force,
+            no_probe=no_probe,
+            to_choose=write_hostfile is not None,
         )
     if write_hostfile:
         _write_hostfile(session, write_hostfile)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -35,22 +35,16 @@ _MAX_NARROWED_HOPS = 16
 _MORE_THAN_LOOKING = (DIAL, PROBE_RUN, GPU_TEST)
 
 
-@dataclass(frozen=True)
-class CheckOptions:
-    force: bool
-    no_probe: bool
-    # For a hostfile that is to be written, so spare fabrics are measured too.
-    chooses_fabric: bool
-
-
 def check_cluster(
     observer: Observer,
     cluster: Cluster,
     start: Start | None,
     operator: Operator,
-    options: CheckOptions,
+    *,
+    force: bool,
+    no_probe: bool,
+    to_choose: bool,
 ) -> None:
-    force, no_probe = options.force, options.no_probe
     facts = survey(observer, cluster, start)
     survey_mpi(observer)
     careful = not force and any(source in observer.wanted for source in _MORE_THAN_LOOKING)
@@ -59,7 +53,7 @@ def check_cluster(
         if _try_nodes(observer, facts, occupied, force=force, no_probe=no_probe):
             _probe(observer, cluster, operator, force=force)
         if FLOW in observer.wanted and (not no_probe or FLOW.topic in observer.fleet.evidence.only):
-            measure_hops(observer, occupied, to_choose=options.chooses_fabric)
+            measure_hops(observer, occupied, to_choose=to_choose)
 
 
 def _try_nodes(

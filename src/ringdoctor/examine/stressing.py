@@ -30,7 +30,7 @@ from ringdoctor.report.tables import Table
 from ringdoctor.text import byte_size, listing
 
 # The shape that deadlocked an M2 Ultra within seconds (mlx#3830).
-ON_GPU = Shape(rows=256, dim=5120, layers=4, dtype="float16", scalar_allsum=True, max_s=0)
+_ON_GPU = Shape(rows=256, dim=5120, layers=4, dtype="float16", scalar_allsum=True, max_s=0)
 ON_CPU = Shape(rows=16, dim=256, layers=2, dtype="float32", scalar_allsum=True, max_s=0)
 _SWEEP_FACTOR = 4
 _FAST_SYNCH_RISK = (
@@ -87,28 +87,20 @@ def stress_cluster(
     facts = survey(observer, cluster)
     survey_mpi(observer)
     with observer.lookout.watching(facts.fabrics):
-        if not _skip_if_busy(observer, occupants(observer, facts)):
-            _stress_idle_cluster(observer, cluster, options, operator, save_hang)
-
-
-def _stress_idle_cluster(
-    observer: Observer,
-    cluster: Cluster,
-    options: StressOptions,
-    operator: Operator,
-    save_hang: Callable[[], None],
-) -> None:
-    fleet, evidence, facts = observer.fleet, observer.fleet.evidence, observer.facts()
-    on_gpu = all(node.gpu_kind for node in facts.reached)
-    shape = options.shape(ON_GPU if on_gpu else ON_CPU)
-    refuse_absurd(shape, len(cluster.members))
-    try_gpus(observer)
-    try_paths(observer, facts, dial=True)
-    if observer.lookout.newcomers:
-        return
-    facts = observer.facts()
-    fabrics = list(_runnable(evidence, facts, _chosen(facts, options.fabric)))
-    if fabrics:
+        if _skip_if_busy(observer, occupants(observer, facts)):
+            return
+        fleet, evidence, facts = observer.fleet, observer.fleet.evidence, observer.facts()
+        on_gpu = all(node.gpu_kind for node in facts.reached)
+        shape = options.shape(_ON_GPU if on_gpu else ON_CPU)
+        refuse_absurd(shape, len(cluster.members))
+        try_gpus(observer)
+        try_paths(observer, facts, dial=True)
+        if observer.lookout.newcomers:
+            return
+        facts = observer.facts()
+        fabrics = list(_runnable(evidence, facts, _chosen(facts, options.fabric)))
+        if not fabrics:
+            return
         asked = _get_consent(observer, fabrics, options, operator)
         # The question may have stood for minutes.
         if asked and _skip_if_busy(observer, running_jobs(observer)):
